@@ -1,0 +1,3 @@
+from planktonray.cli import main
+
+main()

@@ -1,0 +1,142 @@
+"""Turning the API's plain arguments into the pipeline's records."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import date, datetime, timedelta
+from typing import Any
+
+from planktonray.cluster.session import Cluster
+from planktonray.cluster.sizing import Resources
+from planktonray.detectors.settings import Settings
+from planktonray.errors import InputError
+from planktonray.features.spec import DEFAULT, RECIPES, parse_spec, set_names
+from planktonray.pipeline.extract import Request
+from planktonray.pipeline.survey import Selection, Source, exists
+from planktonray.pipeline.train import Training, training_of
+from planktonray.sources.label_map import read_label_map
+from planktonray.sources.listing import SKIP_FOLDERS
+from planktonray.sources.locations import absolute
+from planktonray.sources.tables import parse_time
+from planktonray.store.manifest import Manifest
+from planktonray.store.storage import Store
+from planktonray.store.writer import Writer, writing
+
+Location = str | os.PathLike[str]
+Locations = Location | Sequence[Location]
+Years = str | int | Sequence[int] | None
+Names = str | Sequence[str]
+
+
+@contextmanager
+def job(store: Location, address: str | None, wait: float, create: bool = False) -> Iterator[tuple[Writer, Cluster]]:
+    with writing(Store(store), create) as writer, Cluster(address, wait) as cluster:
+        yield writer, cluster
+
+
+def names(given: Names) -> tuple[str, ...]:
+    """Each may itself be a list with commas."""
+    texts = [given] if isinstance(given, str) else given
+    return tuple(name.strip() for text in texts for name in text.split(",") if name.strip())
+
+
+def locations(given: Locations) -> list[str]:
+    return [absolute(one) for one in ([given] if isinstance(given, str | os.PathLike) else given)]
+
+
+def request(
+    archives: Locations,
+    labels: Locations,
+    weights: Location | None = None,
+    since: str | date | None = None,
+    until: str | date | None = None,
+    instruments: Names = (),
+    skip_folders: Names | None = None,
+    resources: Resources | None = None,
+) -> Request:
+    monitored, labelled = locations(archives), locations(labels)
+    sources = tuple(
+        Source(place, place in monitored, place in labelled) for place in dict.fromkeys(labelled + monitored)
+    )
+    for source in sources:
+        if "://" not in source.location and not exists(source.location):
+            raise InputError(f"{source.location} does not exist.")
+    selection = Selection(_bound(since, False), _bound(until, True), tuple(map(_instrument, names(instruments))))
+    skipped = SKIP_FOLDERS if skip_folders is None else tuple(name.lower() for name in names(skip_folders))
+    return Request(sources, os.fspath(weights) if weights else None, selection, skipped, resources or Resources())
+
+
+def with_known_sources(asked: Request, manifest: Manifest) -> Request:
+    """With no source given, catch up on those that the store knows."""
+    if asked.sources:
+        return asked
+    if not manifest.sources:
+        raise InputError("Give an archive, or a labelled set with --labels.")
+    known = [Source(place, "archive" in roles, "labels" in roles) for place, roles in manifest.sources.items()]
+    return replace(asked, sources=tuple(known))
+
+
+def _bound(given: str | date | None, is_end: bool) -> datetime | None:
+    """A year, month or day given as the end is included whole."""
+    if given is None:
+        return None
+    text = given.isoformat() if isinstance(given, date) else str(given).strip()
+    try:
+        if not (match := re.fullmatch(r"(\d{4})(?:-(\d\d?))?(?:-(\d\d?))?", text)):
+            if not text[:4].isdigit():
+                raise ValueError
+            return parse_time(text) + timedelta(microseconds=is_end)
+        start = datetime(*(int(part or 1) for part in match.groups()))  # type: ignore[arg-type]
+    except ValueError:
+        raise InputError(f"{text!r} is not a time. Write 2019, 2019-06, 2019-06-30 or 2019-06-30T12:00.") from None
+    if not is_end:
+        return start
+    return start + timedelta(days=1) if match[3] else (start + timedelta(days=31 if match[2] else 366)).replace(day=1)
+
+
+def _instrument(text: str) -> str:
+    if not (match := re.fullmatch(r"(?:IFCB)?\s*(\d+)", text, re.IGNORECASE)):
+        raise InputError(f"{text!r} is not an instrument. Write IFCB114 or 114.")
+    return f"IFCB{int(match[1])}"
+
+
+def years(given: Years) -> tuple[int, ...]:
+    if given is None or not isinstance(given, str | int):
+        return tuple(sorted(set(given or ())))
+    found: set[int] = set()
+    for span in names(str(given)):
+        match = re.fullmatch(r"(\d{4})(?:\s*-\s*(\d{4}))?", span)
+        if not match or match[1] > (match[2] or match[1]):
+            raise InputError(f"{span!r} is not a year or a range such as 2007-2009.")
+        found.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return tuple(sorted(found))
+
+
+def feature_sets(manifest: Manifest, features: str | None) -> tuple[str, ...]:
+    """The sets named, else those of the current bank, else the default."""
+    current = manifest.banks.get(manifest.current_bank or "")
+    return tuple(set_names(features or (current.feature_set if current else DEFAULT)))
+
+
+def training(manifest: Manifest, features: str | None, span: Years, inherit: bool = False, **chosen: Any) -> Training:
+    """With `inherit`, what is not chosen stays as in the current bank, if the features and detector do."""
+    sets = feature_sets(manifest, features)
+    chosen = {name: value for name, value in chosen.items() if value is not None}
+    tuned = all(parse_spec(name).recipe not in RECIPES for name in sets)
+    base = Training(sets, Settings("linear-svm" if len(sets) > 1 else "mahalanobis" if tuned else "ridge"))
+    if inherit and manifest.current_bank:
+        current = training_of(manifest.banks[manifest.current_bank])
+        if current.feature_sets == sets and chosen.get("detector") in (None, current.settings.detector):
+            base = current
+    settings = replace(base.settings, **chosen)
+    if len(sets) > 1 and settings.detector != "linear-svm":
+        raise InputError("Only linear-svm fuses several feature sets.")
+    return Training(sets, settings, base.years if span is None else years(span))
+
+
+def use_label_map(writer: Writer, location: Location | None) -> None:
+    """The store keeps the map until it is given another."""
+    if location is not None:
+        writer.update(options=writer.manifest.options | {"label_map": read_label_map(absolute(location))})

@@ -1,0 +1,30 @@
+"""The `planktonray` command: arguments, messages and exit codes."""
+
+import logging
+import os
+import signal
+import sys
+
+from planktonray.errors import PlanktonrayError
+
+
+def main(arguments: list[str] | None = None) -> None:
+    from planktonray.cli import measuring, stages, storage  # noqa: F401  (each adds its commands)
+    from planktonray.cli.options import app
+
+    log = logging.getLogger("planktonray")
+    log.handlers, log.propagate = [_Messages()], False
+    log.setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop commits as Ctrl-C does
+    try:
+        app(arguments, prog_name="planktonray")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (PlanktonrayError, OSError) as error:
+        log.error(f"Error: {error}")
+        sys.exit(1)
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)  # looked up now, since a progress bar may have replaced it

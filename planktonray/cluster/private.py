@@ -1,0 +1,78 @@
+"""A private Ray that listens on loopback, contacts nothing and leaves nothing behind."""
+
+import logging
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+REAL_HOME = "PLANKTONRAY_REAL_HOME"
+_QUIET = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this selects loopback on Linux too
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+    "RAY_AUTH_MODE": "token",  # other users of this machine can reach loopback
+}
+
+
+@contextmanager
+def environment(**values: str) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def restore_home() -> None:
+    """In a worker: the model cache and cloud credentials are in the user's real home."""
+    if home := os.environ.get(REAL_HOME):
+        os.environ["HOME"] = home
+
+
+@contextmanager
+def private_ray() -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(environment(**_QUIET, RAY_AUTH_TOKEN=secrets.token_hex(32)))
+        import ray
+        from ray._private import ray_constants
+        from ray._raylet import AuthenticationTokenLoader
+
+        # Ray reads the loopback switch on import and the token once, perhaps before we were called.
+        stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
+        ray_constants.ENABLE_RAY_CLUSTER = False
+        AuthenticationTokenLoader.instance().reset_cache()
+        stack.callback(AuthenticationTokenLoader.instance().reset_cache)
+
+        # Ray's sockets live in here, and a socket's path is limited to about 100 bytes.
+        short = None if len(tempfile.gettempdir()) <= 24 else "/tmp"
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="pr", dir=short, ignore_cleanup_errors=True))
+        # Ray asks the cloud metadata addresses where it runs, unless this file is in its home.
+        Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
+        stack.callback(ray.shutdown)
+        with environment(HOME=scratch, PYTHONUSERBASE=site.getuserbase(), **{REAL_HOME: str(Path.home())}):
+            ray.init(
+                address="local",
+                num_cpus=_usable_cpus(),
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.CRITICAL,
+                _temp_dir=scratch,
+            )
+        yield
+
+
+def _usable_cpus() -> int:
+    """Ray honours a container's limit, but not the CPU set that Slurm or taskset gives."""
+    from ray._private.utils import get_num_cpus
+
+    cpus = int(get_num_cpus(override_docker_cpu_warning=True))
+    return max(1, min(cpus, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cpus)

@@ -1,0 +1,162 @@
+"""The paper's four detectors.
+
+scikit-learn fits them. Only arrays are kept, so a stored bank holds no code, and scoring is ours:
+it gives scikit-learn's `decision_function`, which is higher for more typical images.
+"""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from planktonray.detectors.sample import Arrays
+from planktonray.errors import InputError
+from planktonray.records import Array
+
+Scorer = Callable[[Array], Array]  # (images, values) to (images, classes)
+_CACHE_VALUES = 2**17
+
+
+@dataclass(frozen=True)
+class OneClass:
+    # One class's projected vectors, contaminations and a seed, to a detector for each contamination.
+    fit: Callable[[Array, Sequence[float], int], list[Arrays]]
+    scorer: Callable[[Sequence[Arrays]], Scorer]
+
+
+def fit_one_class(detector: str, z: Array, contaminations: Sequence[float], seed: int) -> list[Arrays]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            return ONE_CLASS[detector].fit(z.astype(np.float64), contaminations, seed)
+        except ValueError as error:
+            raise InputError(f"{detector} cannot be fitted to a class of {len(z)} images: {error}") from None
+
+
+def _with_offsets(arrays: Arrays, training_scores: Array, contaminations: Sequence[float]) -> list[Arrays]:
+    """Contamination only moves these detectors' zero, so one fit serves the whole grid."""
+    return [arrays | {"offset": np.quantile(training_scores, [share])} for share in contaminations]
+
+
+def _each_class(score: Callable[[Arrays, Array], Array]) -> Callable[[Sequence[Arrays]], Scorer]:
+    return lambda detectors: lambda z: np.stack([score(one, z) - one["offset"] for one in detectors], 1)
+
+
+def _fit_svm(z: Array, contaminations: Sequence[float], seed: int) -> list[Arrays]:
+    from sklearn.svm import OneClassSVM
+
+    gamma = 1 / (z.shape[1] * (z.var() or 1))
+    svms = (OneClassSVM(nu=share, gamma=gamma).fit(z) for share in contaminations)
+    return [
+        {
+            "support": svm.support_vectors_.astype(np.float32),
+            "weights": svm.dual_coef_[0],
+            "gamma": np.array([gamma]),
+            "offset": svm.offset_,
+            "unit": svm.dual_coef_.sum(1),  # decision values grow with the class's size, in step with this
+        }
+        for svm in svms
+    ]
+
+
+def _svm_scorer(detectors: Sequence[Arrays]) -> Scorer:
+    """All classes' kernels in one product, one exp and a second product."""
+    from scipy.linalg import block_diag
+
+    support = np.concatenate([one["support"] for one in detectors])
+    gamma = np.concatenate([np.repeat(one["gamma"], len(one["support"])) for one in detectors])
+    # [z, |z|^2, 1] times this is -gamma |z - support|^2.
+    exponents = (np.vstack([2 * support.T, -np.ones(len(support)), -(support**2).sum(1)]) * gamma).astype(np.float32)
+    weights = block_diag(*(one["weights"][:, None] for one in detectors)).astype(np.float32)
+    offsets = np.concatenate([one["offset"] for one in detectors]).astype(np.float32)
+    step = max(64, _CACHE_VALUES // len(support))
+
+    def score(z: Array) -> Array:
+        lifted = np.ones((len(z), z.shape[1] + 2), np.float32)
+        lifted[:, :-2], lifted[:, -2] = z, np.einsum("ij,ij->i", z, z)
+        scores = np.empty((len(z), len(detectors)), np.float32)
+        for start in range(0, len(z), step):
+            kernel = lifted[start : start + step] @ exponents
+            np.maximum(kernel, -60, out=kernel)  # smaller results are subnormal, and slow
+            np.matmul(np.exp(kernel, out=kernel), weights, out=scores[start : start + step])
+        return scores - offsets
+
+    return score
+
+
+def _fit_lof(z: Array, contaminations: Sequence[float], seed: int) -> list[Arrays]:
+    from sklearn.neighbors import LocalOutlierFactor
+
+    lof = LocalOutlierFactor(novelty=True).fit(z)
+    distances, neighbours = lof.kneighbors()
+    reach = distances[:, -1]
+    density = 1 / (np.maximum(distances, reach[neighbours]).mean(1) + 1e-10)
+    arrays = {"points": z, "reach": reach, "density": density, "k": np.array([lof.n_neighbors_])}
+    return _with_offsets(arrays, lof.negative_outlier_factor_, contaminations)
+
+
+def _lof_score(one: Arrays, z: Array) -> Array:
+    z, points, k = z.astype(np.float64), one["points"], int(one["k"][0])
+    squared = (z**2).sum(1)[:, None] + (points**2).sum(1) - 2 * z @ points.T
+    neighbours = np.argpartition(squared, k - 1, axis=1)[:, :k]
+    distances = np.sqrt(np.take_along_axis(squared, neighbours, 1).clip(0))
+    return -one["density"][neighbours].mean(1) * (np.maximum(distances, one["reach"][neighbours]).mean(1) + 1e-10)
+
+
+def _path_length(images: Any) -> Array:
+    """Mean depth at which a random tree would isolate one of this many images."""
+    n = np.maximum(images, 2).astype(float)
+    return np.where(images > 2, 2 * (np.log(n - 1) + np.euler_gamma) - 2 * (n - 1) / n, images - 1)
+
+
+def _fit_forest(z: Array, contaminations: Sequence[float], seed: int) -> list[Arrays]:
+    from sklearn.ensemble import IsolationForest
+
+    forest = IsolationForest(random_state=seed).fit(z)
+    trees = [estimator.tree_ for estimator in forest.estimators_]
+    roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
+    children = [  # a leaf leads to itself
+        root + np.where(tree.children_left < 0, np.arange(tree.node_count), [tree.children_left, tree.children_right])
+        for root, tree in zip(roots, trees, strict=True)
+    ]
+    lengths = np.concatenate([tree.compute_node_depths() - 1 + _path_length(tree.n_node_samples) for tree in trees])
+    arrays = {
+        "roots": roots,
+        "children": np.concatenate(children, 1).T.ravel(),
+        "feature": np.concatenate([tree.feature for tree in trees]).clip(0),
+        "threshold": np.concatenate([tree.threshold for tree in trees]),
+        "length": lengths / _path_length(np.array(forest.max_samples_)),
+        "depth": np.array([max(tree.max_depth for tree in trees)]),
+    }
+    return _with_offsets(arrays, _forest_score(arrays, z), contaminations)
+
+
+def _forest_score(one: Arrays, z: Array) -> Array:
+    values, starts = z.astype(np.float32).ravel(), np.arange(len(z))[:, None] * z.shape[1]
+    nodes = np.broadcast_to(one["roots"], (len(z), len(one["roots"])))
+    for _ in range(one["depth"][0]):
+        nodes = one["children"][2 * nodes + (values[starts + one["feature"][nodes]] > one["threshold"][nodes])]
+    return -(2.0 ** -one["length"][nodes].mean(1))
+
+
+def _fit_covariance(z: Array, contaminations: Sequence[float], seed: int) -> list[Arrays]:
+    from sklearn.covariance import EllipticEnvelope
+
+    envelope = EllipticEnvelope(random_state=seed).fit(z)
+    arrays = {"location": envelope.location_, "precision": envelope.get_precision()}
+    return _with_offsets(arrays, -envelope.dist_, contaminations)
+
+
+def _covariance_score(one: Arrays, z: Array) -> Array:
+    centred = z - one["location"]
+    return -np.einsum("ij,ij->i", centred @ one["precision"], centred)
+
+
+ONE_CLASS = {
+    "ocsvm": OneClass(_fit_svm, _svm_scorer),
+    "lof": OneClass(_fit_lof, _each_class(_lof_score)),
+    "iforest": OneClass(_fit_forest, _each_class(_forest_score)),
+    "robust-covariance": OneClass(_fit_covariance, _each_class(_covariance_score)),
+}

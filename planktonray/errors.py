@@ -1,0 +1,25 @@
+"""Errors whose message is meant for the user, who sees it without a traceback."""
+
+
+class PlanktonrayError(Exception):
+    """Base of every expected error."""
+
+
+class InputError(PlanktonrayError):
+    """An argument, a file or a query cannot be used as given."""
+
+
+class UnreadableError(InputError):
+    """One bin or image is damaged. Reading the same bytes again would not help."""
+
+
+class StoreError(PlanktonrayError):
+    """The store is absent, busy, damaged or of a newer format."""
+
+
+class ClusterError(PlanktonrayError):
+    """Ray cannot be reached or cannot place the work."""
+
+
+class ModelError(PlanktonrayError):
+    """Backbone weights cannot be found or loaded."""

@@ -1,0 +1,1 @@
+"""Recipes: images in, vectors out."""

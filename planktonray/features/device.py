@@ -1,0 +1,76 @@
+"""What differs between a CPU and a GPU: precision, batch size and copies."""
+
+import ctypes
+import platform
+from collections.abc import Callable
+from functools import cache
+
+import torch
+from torch import Tensor
+
+_CPU_TOKENS = 960  # for each thread: enough to pay for streaming the weights, few enough to stay in cache
+_GPU_TOKENS = 131_072  # more gains nothing
+_BYTES_PER_TOKEN_AND_CHANNEL = 48
+
+
+def fast_dtype(device: torch.device, bfloat16_is_safe: bool = True) -> torch.dtype:
+    """On a CPU bfloat16 only where the hardware has it: emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.float16  # as fast as bfloat16, and eight times as precise
+    native = torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return torch.bfloat16 if native and bfloat16_is_safe else torch.float32
+
+
+def prepare_process(threads: int) -> None:
+    """For a process that does nothing but run a model."""
+    torch.set_num_threads(threads)
+    if platform.libc_ver()[0] == "glibc":
+        # By default every large activation goes back to the kernel, and is faulted in again for the next layer.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(-1, 2**28)  # M_TRIM_THRESHOLD
+        mallopt(-2, 2**26)  # M_TOP_PAD
+        mallopt(-3, 2**25)  # M_MMAP_THRESHOLD
+
+
+def host_buffer(shape: tuple[int, ...], device: torch.device) -> Tensor:
+    return torch.zeros(shape, dtype=torch.uint8, pin_memory=device.type == "cuda")
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy from pinned memory on a stream of its own, so that neither the host nor the model waits."""
+    if device.type != "cuda":
+        return tensor
+    with torch.cuda.stream(_copy_stream(device)):
+        copy = tensor.pin_memory().to(device, non_blocking=True)
+    compute = torch.cuda.current_stream(device)
+    compute.wait_stream(_copy_stream(device))
+    copy.record_stream(compute)
+    return copy
+
+
+@cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+class Budget:
+    """How many tokens a batch may hold. It halves whenever the device runs out of memory."""
+
+    def __init__(self, device: torch.device, width: int) -> None:
+        self.tokens = _CPU_TOKENS * torch.get_num_threads()
+        if device.type == "cuda":  # a quarter of what is free leaves room for actors that share the GPU
+            free = torch.cuda.mem_get_info(device)[0] // 4
+            self.tokens = min(_GPU_TOKENS, free // (width * _BYTES_PER_TOKEN_AND_CHANNEL))
+
+    def images(self, tokens_each: int) -> int:
+        return max(1, self.tokens // tokens_each)
+
+    def run(self, work: Callable[[], Tensor]) -> Tensor:
+        while True:
+            try:
+                return work()
+            except torch.OutOfMemoryError:
+                if self.tokens <= 1:
+                    raise
+            self.tokens //= 2
+            torch.cuda.empty_cache()

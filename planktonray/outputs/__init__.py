@@ -1,0 +1,1 @@
+"""Query results, the report and exports."""

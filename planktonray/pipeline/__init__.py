@@ -1,0 +1,1 @@
+"""One file for each stage: plan, skip finished work, run, commit."""

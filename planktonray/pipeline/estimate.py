@@ -1,0 +1,112 @@
+"""A dry run: what extraction would cost. Nothing is written to the store."""
+
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+from planktonray.cluster.pool import ActorPool, Crashed
+from planktonray.cluster.session import Cluster
+from planktonray.cluster.sizing import Slot, choose_slot, count_slots
+from planktonray.errors import ClusterError, UnreadableError
+from planktonray.pipeline.extract import Request, take_stock
+from planktonray.pipeline.feature_sets import Recipe, find_recipe
+from planktonray.pipeline.plan_bins import plan_bins
+from planktonray.pipeline.plan_images import pending_jobs, plan_images
+from planktonray.pipeline.reading import read_images, read_whole_bin
+from planktonray.pipeline.rejects import read_rejects
+from planktonray.pipeline.shards import BinJob, Receipt, Shard
+from planktonray.records import Pixels
+from planktonray.sources.locations import Reader
+from planktonray.store.database import connect
+from planktonray.store.storage import Rehearsal, Store
+from planktonray.store.writer import Writer
+
+_ROW_BYTES = 30  # of an image's ids, facts and score, compressed
+_TRIAL_SECONDS = 4
+_SAMPLED_BINS, _SAMPLED_IMAGES = 12, 512
+
+
+@dataclass(frozen=True)
+class Estimate:
+    feature_set: str
+    bins: int
+    images: int
+    bytes: int = 0
+    actors: int = 0
+    images_per_second: float | None = None
+    hours: float = 0
+
+
+class _Trial:
+    done = 0
+
+    def __init__(self, recipe: Recipe, slot: Slot) -> None:
+        from planktonray.features.device import prepare_process
+
+        prepare_process(slot.threads)
+        self.encoder, self.copies = recipe.build("cuda" if slot.gpus else "cpu"), 32 if slot.gpus else 1
+
+    def run(self, shard: Shard) -> tuple[float, int, float]:
+        """Images a second, values a vector, and the true count of the shard's images over its estimate."""
+        images: list[Pixels] = []
+        found = 0
+        with Reader() as reader:
+            if isinstance(shard.jobs[0], BinJob):
+                for job in shard.jobs:
+                    content = read_whole_bin(job, reader, Receipt(shard))
+                    every = list(content.images.values()) if content else []
+                    found += len(every)
+                    images += [
+                        image.copy() for image in every[:: -(-len(every) * len(shard.jobs) // _SAMPLED_IMAGES) or 1]
+                    ]
+            else:
+                images = [pixels for _, pixels in read_images(shard.jobs, reader) if not isinstance(pixels, Exception)]
+                found = len(shard.jobs)
+        if not images:
+            raise UnreadableError("None of the sampled images can be read, so there is no estimate.")
+        self.encoder.encode(images[:4])
+        started = time.perf_counter()
+        width = self.encoder.encode(images[:8]).shape[1]
+        affordable = max(1, int(_TRIAL_SECONDS * len(images[:8]) / (time.perf_counter() - started)))
+        images = images[:: -(-len(images) // affordable)] * self.copies
+        started = time.perf_counter()
+        self.encoder.encode(images)
+        return (
+            len(images) / (time.perf_counter() - started),
+            width,
+            found / sum(job.images for job in shard.jobs),
+        )
+
+
+def estimate(store: Store, cluster: Cluster, feature_set: str, request: Request) -> Estimate:
+    manifest = store.manifest_or_empty()
+    recipe = find_recipe(store, manifest, feature_set, request.weights)
+    with tempfile.TemporaryDirectory() as scratch:
+        writer = Writer(Rehearsal(store, scratch), manifest)
+        with connect(writer.store) as db:
+            bins = plan_bins(writer, take_stock(writer, db, request), read_rejects(writer), feature_set).jobs
+            files = plan_images(
+                db, writer.manifest, feature_set, [s.location for s in request.sources], request.selection
+            )
+            samples = [
+                (sum(job.images for job in bins), bins[:: -(-len(bins) // _SAMPLED_BINS) or 1]),
+                (files, list(islice(pending_jobs(db), 0, None, -(-files // _SAMPLED_IMAGES) or 1))),
+            ]
+    if not bins and not files:
+        return Estimate(feature_set, 0, 0)
+    slot = choose_slot(cluster.nodes(), request.resources, 10**6)
+    actors = request.resources.actors or max(1, count_slots(cluster.nodes(), slot))
+    images = seconds = 0.0
+    with closing(ActorPool(cluster, partial(_Trial, recipe), slot, request.resources, most=1)) as pool:
+        for count, jobs in (sample for sample in samples if sample[1]):
+            shards = iter([Shard(tuple(jobs))])
+            result = next(filter(None, pool.map(partial(next, shards, None), lambda done: None)))
+            if isinstance(result, Crashed):
+                raise ClusterError(f"The trial crashed its worker: {result.reason}")
+            rate, width, correction = result
+            images, seconds = images + count * correction, seconds + count * correction / rate / actors
+    size = round(images * (2 * width + _ROW_BYTES))
+    return Estimate(feature_set, len(bins), round(images), size, actors, images / seconds, seconds / 3600)

@@ -1,0 +1,178 @@
+"""The evaluate stage: fit banks with and without each class, and measure them on held-out images."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from planktonray.cluster.session import Cluster
+from planktonray.detectors.metrics import Cell, Row, measure
+from planktonray.detectors.sample import SPLIT_NAMES, TEST, Sample, lesson
+from planktonray.detectors.settings import PAPER_DETECTORS, Settings
+from planktonray.detectors.trials import MOST_FOLDS, Outcome, Trial, class_indices, run_trial, with_folds
+from planktonray.errors import InputError
+from planktonray.pipeline.progress import progress
+from planktonray.pipeline.sampling import draw, gather, small_class_note
+from planktonray.pipeline.train import Training
+from planktonray.pipeline.visibility import check_visible
+from planktonray.store.manifest import Manifest
+from planktonray.store.schemas import rows_to_table
+from planktonray.store.storage import new_id
+from planktonray.store.writer import Writer, now
+
+
+@dataclass(frozen=True)
+class Protocol:
+    unknown: tuple[str, ...] = ()  # classes kept from every bank; specificity is then theirs alone
+    folds: int = MOST_FOLDS
+    shared_projection: bool = False
+
+    def __post_init__(self) -> None:
+        if self.folds < 2:
+            raise InputError("Classes are left out in 2 folds or more.")
+
+
+class Evaluator:
+    """One feature set's labelled vectors, loaded once for any number of trials."""
+
+    def __init__(
+        self, writer: Writer, cluster: Cluster, training: Training, protocol: Protocol, by_year: bool = False
+    ) -> None:
+        store, manifest, sets = writer.store, writer.manifest, training.feature_sets
+        drawn = draw(store, manifest, sets, training.settings.max_per_class, years=training.years, by_year=by_year)
+        check_visible(cluster, store)
+        self.cluster, self.protocol, self.name = cluster, protocol, "+".join(sets)
+        self.sample = gather(store, manifest, cluster, sets, drawn)
+        self.notes = small_class_note(drawn)
+        self.withheld = class_indices(self.sample, protocol.unknown)
+        self.unknown = self._honest_unknowns(manifest, sets)
+
+    def _honest_unknowns(self, manifest: Manifest, sets: Sequence[str]) -> tuple[int, ...]:
+        """A class that the backbone was tuned on is not unknown to it, whatever the bank has seen."""
+        classes = self.sample.classes
+        tuned = {name for key in sets for name in manifest.feature_sets[key].details.get("classes", ())}
+        renames = manifest.options.get("label_map", {})
+        tuned = {name.lower() for name in tuned} | {str(renames.get(name.lower(), name)).lower() for name in tuned}
+        if seen := [classes[index] for index in self.withheld if classes[index].lower() in tuned]:
+            raise InputError(f"{self.name} was tuned on {', '.join(seen)}, which therefore cannot count as unknown.")
+        candidates = self.withheld or lesson(self.sample).class_ids.tolist()
+        honest = tuple(index for index in candidates if classes[index].lower() not in tuned)
+        if not honest:
+            self.notes.append(
+                "No honest specificity can be given: the backbone was tuned on every class. "
+                "Withhold some from `tune` with --unknown."
+            )
+        elif len(candidates) == 1 and not self.withheld:
+            self.notes.append("With one class there is no specificity. Sensitivity is at the monitoring threshold.")
+        return honest
+
+    def outcomes(self, trials: Sequence[Trial]) -> list[dict[Settings, list[Outcome]]]:
+        """For each trial and each of its settings: the whole bank's outcome, then each fold's."""
+        protocol = self.protocol
+        trials = [
+            replace(trial, withheld=self.withheld, shared_projection=protocol.shared_projection) for trial in trials
+        ]
+        if any(not len(lesson(self.sample, trial.years, trial.withheld).class_ids) for trial in trials):
+            raise InputError("No class with enough training images is left to build a bank from.")
+        families = [with_folds(trial, self.sample, protocol.folds) for trial in trials]
+        tasks = [trial for family in families for trial in family]
+        results = self.cluster.map(run_trial, self.sample, tasks)
+        found = []
+        with progress(f"Fitting banks on {self.name}", len(tasks), "banks") as advance:
+            for family in families:
+                folds = []
+                for outcomes in islice(results, len(family)):
+                    folds.append(outcomes)
+                    advance(1)
+                found.append(
+                    {settings: [fold[number] for fold in folds] for number, settings in enumerate(family[0].grid)}
+                )
+        return found
+
+    def measure(self, cells: Sequence[tuple[Settings, Cell, list[Outcome]]]) -> list[Row]:
+        """For each cell its averages, with the rows of its classes under `classes`."""
+        items = ((replace(cell, unknown=self.unknown), outcomes) for _, cell, outcomes in cells)
+        results = []
+        for (settings, cell, _), (average, *classes) in zip(
+            cells, self.cluster.map(_measure, self.sample, items), strict=True
+        ):
+            paper = settings.detector in PAPER_DETECTORS
+            keys = {
+                "feature_set": self.name,
+                "detector": settings.detector,
+                "contamination": settings.contamination if paper else None,
+                "components": settings.components if paper else None,
+                "train_years": _span(cell.train_years),
+                "test_year": cell.test_year,
+                "split": SPLIT_NAMES[cell.split],
+                "accept": settings.accept,
+            }
+            note = " ".join(filter(None, [*self.notes, average["note"]])) or None
+            results.append(keys | average | {"note": note, "classes": [keys | row for row in classes]})
+        return results
+
+
+def _measure(sample: Sample, item: tuple[Cell, list[Outcome]]) -> list[Row]:
+    return measure(sample, *item)
+
+
+def _span(years: Collection[int] | None) -> str | None:
+    if not years:
+        return None
+    first, last = min(years), max(years)
+    return f"{first}-{last}" if 1 < len(years) == last - first + 1 else ",".join(map(str, sorted(years)))
+
+
+def evaluate(writer: Writer, cluster: Cluster, training: Training, protocol: Protocol) -> Row:
+    evaluator, settings = Evaluator(writer, cluster, training, protocol), training.settings
+    require_test_images(evaluator.sample)
+    years = training.years or None
+    (outcomes,) = evaluator.outcomes([Trial((settings,), years)])
+    return record(writer, evaluator.measure([(settings, Cell(years), outcomes[settings])]))[0]
+
+
+def across_years(writer: Writer, cluster: Cluster, training: Training, protocol: Protocol) -> list[Row]:
+    """Train on each year and test on it and each later one. Also train on all the years before each."""
+    evaluator, settings = Evaluator(writer, cluster, training, protocol, by_year=True), training.settings
+    sample = evaluator.sample
+    require_test_images(sample)
+    dated = [
+        year for year in np.unique(sample.year).tolist() if year and (not training.years or year in training.years)
+    ]
+    if not dated:
+        raise InputError("No labelled image has a year. Dated file names or year folders such as 2008/ give one.")
+    if undated := int((sample.year == 0).sum()):
+        evaluator.notes.append(f"{undated:,} labelled images have no year and are left out.")
+    tested = [year for year in dated if (sample.split[sample.year == year] == TEST).any()]
+    plan: dict[tuple[int, ...], list[int]] = {(year,): [later for later in tested if later >= year] for year in dated}
+    plan |= {tuple(dated[:index]): [year] for index, year in enumerate(dated) if index > 1 and year in tested}
+    for years in list(plan):
+        taught = lesson(sample, years, evaluator.withheld)
+        if not (len(taught.class_ids) and len(taught.val.rows)):
+            evaluator.notes.append(f"{_span(years)} has too few labelled images to train on.")
+            del plan[years]
+    if not any(plan.values()):
+        raise InputError("No year has enough labelled images to train and test on.")
+    found = evaluator.outcomes([Trial((settings,), years) for years in plan])
+    cells = [
+        (settings, Cell(years, year), outcomes[settings])
+        for (years, test_years), outcomes in zip(plan.items(), found, strict=True)
+        for year in test_years
+    ]
+    return record(writer, evaluator.measure(cells))
+
+
+def require_test_images(sample: Sample) -> None:
+    if not (sample.split == TEST).any():
+        raise InputError("No labelled image is a test image. Add a test folder, or give folders without splits.")
+
+
+def record(writer: Writer, results: list[Row]) -> list[Row]:
+    run: dict[str, Any] = {"run_id": new_id()[:12], "time": now()}
+    writer.append(
+        "evaluations",
+        rows_to_table("evaluations", (run | row for result in results for row in (result, *result["classes"]))),
+    )
+    return [{"run_id": run["run_id"]} | result for result in results]

@@ -1,0 +1,76 @@
+"""Which raw bins need reading."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from planktonray.pipeline.reading import bin_row, reject_for
+from planktonray.pipeline.shards import BinJob, Receipt, Shard
+from planktonray.records import Reject
+from planktonray.sources.listing import FoundBin
+from planktonray.store.writer import Writer, among
+
+_COLUMNS = ["bin_id", "status", "reason", "source", "stamp", "digest", "feature_sets"]
+
+
+@dataclass(frozen=True)
+class BinPlan:
+    jobs: list[BinJob]  # newest first
+    settled: Receipt  # of the bins that the listing alone decides
+    duplicates: list[Reject]
+
+
+def plan_bins(writer: Writer, found: list[FoundBin], rejects: list[Reject], feature_set: str) -> BinPlan:
+    copies = defaultdict(list)
+    for item in found:
+        copies[item.files.id.text].append(item)
+    ledger = _ledger(writer, copies)
+    failures = {reject.bin_id: reject for reject in rejects if reject.kind == "bin"}
+    jobs, decided, rows, failed, duplicates = [], [], [], [], []
+    for bin_id, places in copies.items():
+        status, reason, source, stamp, digest, sets = ledger.get(bin_id) or (None,) * 5 + ([],)
+        if len(places) > 1:
+            places = list({place.files.roi: place for place in places}.values())  # sources may overlap
+            places.sort(
+                key=lambda p: (
+                    bool(p.skip_folder),
+                    len(p.missing),
+                    -p.roi_bytes,
+                    p.files.roi != source,
+                    p.files.roi,
+                )
+            )
+            duplicates += [
+                Reject(
+                    other.files.roi,
+                    "duplicate",
+                    f"the same bin is read from {places[0].files.roi}",
+                    False,
+                    bin_id,
+                    origin=other.origin,
+                )
+                for other in places[1:]
+            ]
+        item, failure = places[0], failures.get(bin_id)
+        files = item.files
+        if item.skip_folder:
+            why = f"it is in a folder named {item.skip_folder}"
+            if (reason, source) != (why, files.roi) or failure:
+                decided.append(BinJob(files, item.origin, digest, False))
+                rows.append(bin_row(files, "skipped", why) | {"stamp": None})
+        elif failure and (failure.stamp, failure.source) == (files.stamp, files.roi):
+            continue
+        elif item.missing:
+            decided.append(BinJob(files, item.origin, digest, False))
+            failed.append(reject_for(decided[-1], f"it has no .{' or .'.join(item.missing)} file", lasting=True))
+        elif failure or (stamp, source) != (files.stamp, files.roi) or (status == "done" and feature_set not in sets):
+            jobs.append(BinJob(files, item.origin, digest, feature_set in sets))
+    jobs.sort(key=lambda job: (job.files.id.time, job.files.id.text), reverse=True)
+    return BinPlan(jobs, Receipt(Shard(tuple(decided)), bins=rows, rejects=failed), duplicates)
+
+
+def _ledger(writer: Writer, wanted: Collection[str]) -> dict[str, Any]:
+    rows = writer.store.read("bins", writer.manifest.select("bins") if wanted else [], _COLUMNS)
+    ids, *columns = (column.to_pylist() for column in rows.filter(among(rows["bin_id"], wanted)).columns)
+    return dict(zip(ids, zip(*columns, strict=True), strict=True))

@@ -1,0 +1,67 @@
+"""The sweep stage: a grid of settings, compared on validation images. Only the winner meets the test images."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from planktonray.cluster.session import Cluster
+from planktonray.detectors.metrics import Cell, Row
+from planktonray.detectors.sample import TEST, VAL
+from planktonray.detectors.settings import PAPER_DETECTORS, Settings
+from planktonray.detectors.trials import Outcome, Trial
+from planktonray.pipeline.evaluate import Evaluator, Protocol, record
+from planktonray.pipeline.train import Training
+from planktonray.store.writer import Writer
+
+CONTAMINATIONS = (0.01, 0.05, 0.075, 0.1, 0.15)
+COMPONENTS = (10, 20, 50, 100, 200, 0)
+
+
+@dataclass(frozen=True)
+class Grid:
+    detectors: Sequence[str] = PAPER_DETECTORS
+    contaminations: Sequence[float] = CONTAMINATIONS
+    components: Sequence[int] | None = None  # None: as in the paper, 50 for all and COMPONENTS for the best
+
+
+def merit(result: Row) -> float:
+    return ((result["sensitivity"] or 0) + (result["specificity"] or 0)) / 2
+
+
+def sweep(writer: Writer, cluster: Cluster, trainings: Sequence[Training], grid: Grid, protocol: Protocol) -> list[Row]:
+    """A validation result for every point, then the test result of the best one."""
+    results: list[Row] = []
+    best: tuple[float, list[Row]] = (-1, [])
+    for training in trainings:
+        base = training.settings
+        points = [
+            replace(base, detector=detector, contamination=contamination, components=components)
+            if detector in PAPER_DETECTORS
+            else replace(base, detector=detector)
+            for detector in grid.detectors
+            for contamination in grid.contaminations
+            for components in grid.components or [base.components]
+        ]
+        evaluator = Evaluator(writer, cluster, training, protocol)
+        tried = _validate(evaluator, points)
+        papers = [settings for settings in tried if settings.detector in PAPER_DETECTORS]
+        if grid.components is None and papers:
+            leader = max(papers, key=lambda settings: merit(tried[settings][0]))
+            tried |= _validate(evaluator, [replace(leader, components=n) for n in COMPONENTS if n != leader.components])
+        results += [result for result, _ in tried.values()]
+        settings, (result, outcomes) = max(tried.items(), key=lambda item: merit(item[1][0]))
+        if merit(result) > best[0] and (evaluator.sample.split == TEST).any():
+            best = merit(result), evaluator.measure([(settings, Cell(), outcomes)])
+    return record(writer, results + best[1])
+
+
+def _validate(evaluator: Evaluator, points: Sequence[Settings]) -> dict[Settings, tuple[Row, list[Outcome]]]:
+    by_projection = defaultdict(list)
+    for settings in dict.fromkeys(points):
+        by_projection[settings.components].append(settings)
+    found = evaluator.outcomes([Trial(tuple(alike)) for alike in by_projection.values()])
+    cells = [(settings, Cell(split=VAL), outcomes) for group in found for settings, outcomes in group.items()]
+    return {
+        settings: (result, outcomes)
+        for (settings, _, outcomes), result in zip(cells, evaluator.measure(cells), strict=True)
+    }

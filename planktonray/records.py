@@ -1,0 +1,38 @@
+"""The few records that several layers share."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Pixels = NDArray[np.uint8]  # (height, width) grey or (height, width, 3) colour
+Array = NDArray[Any]
+
+ANOMALY = "anomaly"  # the class under which `populations` counts rejected images
+UNCLASSIFIED = "unclassified"  # means "nobody looked", so it is never a class
+
+
+@dataclass(frozen=True)
+class Reject:
+    """Something that was not read or not used, and why."""
+
+    source: str
+    kind: str
+    reason: str
+    failed: bool = True  # False: worth knowing, but no data are missing
+    bin_id: str | None = None
+    image_id: str | None = None
+    origin: str | None = None  # the archive or labelled set that holds it
+    stamp: str | None = None  # it is not read again while its stamp stays the same
+
+
+class TaskMap(Protocol):
+    """Yields `function(shared, item)` for every item, in order and possibly in parallel."""
+
+    def __call__(self, function: Callable[[Any, Any], Any], shared: Any, items: Iterable[Any]) -> Iterable[Any]: ...
+
+
+def serial_map(function: Callable[[Any, Any], Any], shared: Any, items: Iterable[Any]) -> Iterable[Any]:
+    return (function(shared, item) for item in items)

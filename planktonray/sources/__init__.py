@@ -1,0 +1,1 @@
+"""IFCB bins, image folders, zips and label files: bytes in, images and facts out."""

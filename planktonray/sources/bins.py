@@ -1,0 +1,106 @@
+"""A raw bin: three files in, numbered images and facts out."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from planktonray.errors import UnreadableError
+from planktonray.records import Array, Pixels
+from planktonray.sources.adc import Adc, parse_adc
+from planktonray.sources.header import Header, parse_header
+from planktonray.sources.ids import BinId
+from planktonray.sources.locations import Reader
+from planktonray.sources.stitching import find_pairs, stitch
+from planktonray.sources.volume import Volume, analysed_volume
+
+MAX_BYTES = {"hdr": 2**24, "adc": 2**28, "roi": 2**32}
+_SPARE_BYTES = 2  # old .roi files carry up to two bytes that belong to no image
+
+
+@dataclass(frozen=True, slots=True)
+class BinFiles:
+    """Where a bin lies. `stamp` changes when any of its files does."""
+
+    id: BinId
+    hdr: str
+    adc: str
+    roi: str
+    stamp: str = ""
+    estimated_images: int = 0
+
+
+@dataclass(frozen=True)
+class Bin:
+    header: Header
+    volume: Volume
+    images: dict[int, Pixels]  # by ROI number, after stitching
+    digest: str  # of the images and their numbers
+    warnings: tuple[str, ...]
+    brightness: float | None  # typical background grey
+    y_spread: float | None  # of ROI positions across the flow; it widens when the flow is bad
+
+
+def read_bin(files: BinFiles, reader: Reader) -> Bin:
+    hdr, adc, roi = (reader.read(getattr(files, kind), limit) for kind, limit in MAX_BYTES.items())
+    return parse_bin(files.id, hdr, adc, roi)
+
+
+def parse_bin(bin_id: BinId, hdr: bytes, adc_bytes: bytes, roi: bytes) -> Bin:
+    header, adc = parse_header(hdr), parse_adc(adc_bytes, bin_id.old_style)
+    keep = adc.has_image
+    boxes = np.stack([adc.columns[name][keep] for name in ("x", "y", "width", "height")], 1)
+    starts, numbers = adc.columns["start"][keep], adc.numbers[keep].tolist()
+    ends = starts + boxes[:, 2] * boxes[:, 3]
+    warnings = _check_complete(header, adc, int(ends.max(initial=0)), len(roi))
+    if (ends - starts).sum() > 2 * len(roi):
+        raise UnreadableError("the .adc file gives the same bytes to many images")
+
+    pixels = np.frombuffer(roi, np.uint8)
+    spans = zip(starts.tolist(), ends.tolist(), boxes[:, 2].tolist(), strict=True)
+    crops = [pixels[start:end].reshape(-1, width) for start, end, width in spans]
+    images = dict(zip(numbers, crops, strict=True))
+    pairs = find_pairs(adc.columns["trigger"][keep], boxes) if bin_id.old_style else []
+    for first in pairs:
+        if numbers[first] in images:  # of a chain A-B-C only A+B remains, as on the Dashboard
+            images[numbers[first]] = stitch(crops[first : first + 2], boxes[first : first + 2])
+        del images[numbers[first + 1]]
+    if unplaced := [numbers[i] for i in pairs if (boxes[i, :2] == boxes[i + 1, :2]).all()]:
+        warnings.append(f"ROI {_few(unplaced)}: both crops have one position; an .adc.mod file would correct it")
+
+    return Bin(
+        header,
+        analysed_volume(bin_id, header, adc),
+        images,
+        _digest(roi, np.array(numbers, np.int64), starts, boxes),
+        tuple(warnings),
+        float(np.median(pixels[starts])) if crops else None,  # a crop's corner is background
+        float(boxes[:, 1].std()) if crops else None,
+    )
+
+
+def _check_complete(header: Header, adc: Adc, needed: int, size: int) -> list[str]:
+    """Raise if a file is cut short. Return warnings about damage that costs single ROIs."""
+    if size < needed:
+        raise UnreadableError(f"the .roi file is cut: {size:,} of {needed:,} bytes")
+    if adc.bad_lines and not len(adc.numbers):
+        raise UnreadableError("no line of the .adc file parses")
+    warnings = [f".adc line {_few(list(adc.bad_lines))} does not parse"] if adc.bad_lines else []
+    if size - needed > _SPARE_BYTES:
+        surplus = f"{size - needed:,} bytes of the .roi file have no .adc line"
+        listed, stated = int(adc.has_image.sum()) + len(adc.bad_lines), header.number("roicount")
+        if listed < (stated or 1):
+            raise UnreadableError(f"the .adc file is cut: {surplus}")
+        warnings.append(surplus)
+    return warnings
+
+
+def _few(numbers: list[int]) -> str:
+    return ", ".join(map(str, numbers[:5])) + (f" and {len(numbers) - 5} more" if len(numbers) > 5 else "")
+
+
+def _digest(roi: bytes, *geometry: Array) -> str:
+    digest = hashlib.sha256(roi)
+    for array in geometry:
+        digest.update(array.tobytes())
+    return digest.hexdigest()[:16]

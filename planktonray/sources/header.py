@@ -1,0 +1,63 @@
+"""The `.hdr` file, in its old, transitional and key-value variants."""
+
+import csv
+import math
+import re
+from dataclasses import dataclass
+
+# Settings that alter what gets imaged, under one name for all header variants.
+_SETTINGS = {
+    "pmttriggerselection_daq_mcconly": "trigger_selection",
+    "pmtahighvoltage": "pmt_a_voltage",
+    "pmt1hv(ssc)": "pmt_a_voltage",
+    "pmtbhighvoltage": "pmt_b_voltage",
+    "pmt2hv(chl)": "pmt_b_voltage",
+    "pmtatriggerthreshold_daq_mcconly": "pmt_a_threshold",
+    "pmtbtriggerthreshold_daq_mcconly": "pmt_b_threshold",
+    "flashlampcontrolvoltage": "flashlamp_voltage",
+    "cameragain": "camera_gain",
+    "binarizethreshold": "binarize_threshold",
+    "binarizethresh": "binarize_threshold",
+    "minimumblobarea": "minimum_blob_area",
+    "blobsizethresh": "minimum_blob_area",
+}
+_PROSE_TIME = re.compile(r"(run|inhibit) time = ([-+.\deE]+)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Header:
+    values: dict[str, str]  # keys in lower case
+
+    def number(self, key: str) -> float | None:
+        try:
+            value = float(self.values[key].replace(",", "."))
+        except (KeyError, ValueError):
+            return None
+        return value if math.isfinite(value) else None
+
+    def flag(self, key: str) -> bool:
+        return self.values.get(key, "").lower() == "true" or bool(self.number(key))
+
+    @property
+    def is_bead_run(self) -> bool:
+        kinds = self.values.get("sampletype", "") + self.values.get("runtype", "")
+        return self.flag("runbeads") or "bead" in kinds.lower()
+
+    @property
+    def settings(self) -> dict[str, float]:
+        return {name: value for key, name in _SETTINGS.items() if (value := self.number(key)) is not None}
+
+
+def parse_header(data: bytes) -> Header:
+    lines = [line.strip() for line in data.decode("utf-8-sig", "replace").splitlines() if line.strip()]
+    values: dict[str, str] = {}
+    for line, following in zip(lines, [*lines[1:], ""], strict=False):
+        if line.startswith('"Temp '):
+            fields = next(csv.reader([following[:1000]]), [])
+            values.update(zip(line.strip('"').lower().split(), map(str.strip, fields), strict=False))
+        elif times := _PROSE_TIME.findall(line):
+            values.update((f"{name.lower()}time", value) for name, value in times)
+        elif ":" in line:
+            key, _, value = line.partition(":")
+            values[key.strip().lower()] = value.strip()
+    return Header(values)

@@ -1,0 +1,118 @@
+"""Listing every file below a location, zips included, one folder at a time."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
+
+from planktonray.errors import InputError, UnreadableError
+from planktonray.records import Reject
+from planktonray.sources.locations import IN_ZIP, open_zip, os_errors, resolve
+
+MAX_ZIP_MEMBERS = 10_000_000
+_CLUTTER = {
+    "__macosx",
+    "thumbs.db",
+    "desktop.ini",
+    "$recycle.bin",
+    "system volume information",
+    "@eadir",
+    "lost+found",
+}
+
+
+class Entry(NamedTuple):
+    location: str
+    folders: tuple[str, ...]  # below the root; a zip counts as a folder named like its stem
+    name: str
+    size: int
+    stamp: str  # changes when the file does
+    crc32: int | None = None  # known without reading, for zip members
+
+
+def walk(root: str) -> Iterator[Entry | Reject]:
+    fs, path = resolve(root)
+    try:
+        with os_errors():
+            info = fs.info(path)
+    except FileNotFoundError:
+        raise InputError(f"{root} does not exist.") from None
+    if info["type"] == "directory":
+        prefix = root.removesuffix(path) if root.endswith(path) else ""
+        yield from _folder(fs, prefix, path, (), set())
+    elif root.lower().endswith(".zip"):
+        yield from _zip(root, ())
+    else:
+        yield Entry(root, (), root.rpartition("/")[2], info["size"], _stamp(info))
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _CLUTTER
+
+
+def _stamp(info: dict[str, Any]) -> str:
+    return f"{info['size']}:{info.get('ETag') or info.get('mtime') or info.get('created')}"
+
+
+def _folder(
+    fs: AbstractFileSystem, prefix: str, path: str, folders: tuple[str, ...], seen: set[str]
+) -> Iterator[Entry | Reject]:
+    local = isinstance(fs, LocalFileSystem)
+    if local:
+        real = os.path.realpath(path)
+        if real in seen:  # a symbolic link leads back here
+            return
+        seen.add(real)
+    try:
+        # An object store lists a whole subtree in a few requests; ls would take one for each folder.
+        with os_errors():
+            infos = fs.ls(path, detail=True) if local or not folders else fs.find(path, detail=True).values()
+    except OSError as error:
+        yield Reject(prefix + path, "folder", f"cannot list it: {error}")
+        return
+    for info in sorted(infos, key=lambda info: (bool(info.get("islink")), info["name"])):
+        *between, name = info["name"][len(path) :].lstrip("/").split("/")
+        if not name or _is_clutter(name) or any(map(_is_clutter, between)):
+            continue
+        location, above = prefix + info["name"], (*folders, *between)
+        if not location.isascii() and location != (shown := location.encode(errors="replace").decode()):
+            yield Reject(shown, "folder", "its name is not valid UTF-8; rename it")
+        elif info["type"] == "directory":
+            yield from _folder(fs, prefix, info["name"], (*above, name), seen)
+        elif info["type"] != "file":
+            continue  # a pipe or a device
+        elif name.lower().endswith(".zip"):
+            yield from _zip(location, (*above, name[:-4]))
+        else:
+            yield Entry(location, above, name, info["size"], _stamp(info))
+
+
+def _zip(location: str, folders: tuple[str, ...]) -> Iterator[Entry | Reject]:
+    try:
+        with ExitStack() as stack:
+            members = open_zip(location, stack).infolist()
+        if len(members) > MAX_ZIP_MEMBERS:
+            raise UnreadableError(f"the zip has more than {MAX_ZIP_MEMBERS:,} members")
+    except (UnreadableError, OSError) as error:
+        yield Reject(location, "folder", str(error))
+        return
+    for member in members:
+        *between, name = (part for part in _member_name(member).replace("\\", "/").split("/") if part != ".")
+        if not name or any(map(_is_clutter, (*between, name))):
+            continue
+        inside = location + IN_ZIP + member.filename
+        if name.lower().endswith(".zip"):
+            yield Reject(inside, "folder", "a zip inside a zip is not read; unpack the outer one")
+        else:
+            size = member.file_size
+            yield Entry(inside, (*folders, *filter(None, between)), name, size, f"{size}:{member.CRC}", member.CRC)
+
+
+def _member_name(member: Any) -> str:
+    """Zips made on macOS or Linux hold UTF-8 names without setting the flag that says so."""
+    if member.create_system == 3 and not member.flag_bits & 0x800 and member.filename == member.orig_filename:
+        return member.filename.encode("cp437").decode(errors="replace")
+    return member.filename

@@ -1,0 +1,114 @@
+"""A DuckDB connection that sees one store and nothing else."""
+
+import glob
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from planktonray.errors import StoreError
+from planktonray.store.manifest import File
+from planktonray.store.schemas import SCHEMAS
+from planktonray.store.storage import Store
+
+_SQL_TYPES = {
+    "string": "VARCHAR",
+    "int32": "INTEGER",
+    "int64": "BIGINT",
+    "float": "FLOAT",
+    "double": "DOUBLE",
+    "bool": "BOOLEAN",
+    "binary": "BLOB",
+    "timestamp[us]": "TIMESTAMP",
+    "date32[day]": "DATE",
+    "list<item: string>": "VARCHAR[]",
+    "list<item: halffloat>": "FLOAT[]",
+}
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def no_rows(table: str) -> str:
+    columns = (f"NULL::{_SQL_TYPES[str(field.type)]} AS {identifier(field.name)}" for field in SCHEMAS[table])
+    return f"(SELECT {', '.join(columns)} WHERE false)"
+
+
+class Database:
+    def __init__(self, store: Store, connection: duckdb.DuckDBPyConnection) -> None:
+        self.store, self.connection = store, connection
+
+    def scan(self, table: str, files: Sequence[File]) -> str:
+        """SQL text that reads these files."""
+        if not files:
+            return no_rows(table)
+        paths = ", ".join(literal(glob.escape(self.store.url(file))) for file in files)
+        return f"read_parquet([{paths}], hive_partitioning = false)"
+
+    def define(self, **relations: str | pa.Table) -> None:
+        """Name SQL text or Arrow tables for later queries."""
+        for name, relation in relations.items():
+            if isinstance(relation, str):
+                self.connection.execute(f"CREATE OR REPLACE VIEW {name} AS FROM {relation}")
+            else:
+                self.connection.register(name, relation)
+
+    def execute(self, sql: str, **parameters: Any) -> None:
+        self.connection.execute(sql, parameters)
+
+    def table(self, sql: str, like: str | None = None, **parameters: Any) -> pa.Table:
+        """The result, with the columns and types of the stored table `like`."""
+        return _conform(self.connection.execute(sql, parameters).to_arrow_table(), like)
+
+    def rows(self, sql: str, **parameters: Any) -> list[dict[str, Any]]:
+        return self.table(sql, **parameters).to_pylist()
+
+    def value(self, sql: str, **parameters: Any) -> Any:
+        return self.connection.execute(sql, parameters).fetchall()[0][0]
+
+    def chunks(self, sql: str, like: str | None = None, size: int = 65536) -> Iterator[pa.Table]:
+        """Stream a result. It runs on its own cursor, so it sees SQL views and tables but not Arrow ones."""
+        for batch in self.connection.cursor().execute(sql).to_arrow_reader(size):
+            yield _conform(pa.Table.from_batches([batch]), like)
+
+
+def _conform(rows: pa.Table, like: str | None) -> pa.Table:
+    return rows.select(SCHEMAS[like].names).cast(SCHEMAS[like]) if like else rows
+
+
+@contextmanager
+def connect(store: Store, memory_limit: str | None = "600MB") -> Iterator[Database]:
+    """Past the memory limit DuckDB spills to disk, which keeps a driver small however large the store."""
+    with tempfile.TemporaryDirectory(prefix="planktonray-") as spill:
+        config: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "temp_directory": spill,
+        }
+        with duckdb.connect(
+            config=config | ({"memory_limit": memory_limit, "threads": 2} if memory_limit else {})
+        ) as connection:
+            if not store.is_local:
+                connection.register_filesystem(store.fs)
+            allowed = ", ".join(
+                map(literal, {f"{spell(folder)}/" for folder in store.folders for spell in (str, glob.escape)})
+            )
+            connection.execute(
+                f"SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false; SET allowed_directories = [{allowed}];"
+                "SET enable_external_access = false"
+            )
+            try:
+                yield Database(store, connection)
+            except duckdb.InterruptException:
+                raise KeyboardInterrupt from None
+            except (duckdb.IOException, duckdb.InvalidInputException, duckdb.OutOfMemoryException) as error:
+                raise StoreError(f"Cannot read the store {store.location}: {error}") from error

@@ -1,0 +1,84 @@
+"""One writer at a time: a lock that dies with its holder, or on object storage a lease that expires."""
+
+import json
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psutil
+from filelock import FileLock, Timeout
+
+from planktonray.errors import StoreError
+from planktonray.sources.locations import os_errors
+from planktonray.store.storage import Store, new_id
+
+LEASE_SECONDS = 60.0
+
+
+@contextmanager
+def exclusive(store: Store) -> Iterator[None]:
+    with _file_lock(store) if store.is_local else _lease(store):
+        yield
+
+
+@contextmanager
+def _file_lock(store: Store) -> Iterator[None]:
+    lock = FileLock(f"{store.root}/lock", blocking=False)
+    with store.errors("take the lock"):
+        os.makedirs(store.root, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise StoreError(f"Another job is writing to {store.location}. Try again when it has ended.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def _lease(store: Store) -> Iterator[None]:
+    """Two jobs may both take over an expired lease. The conditional commit then stops one of them."""
+    path = f"{store.root}/lease.json"
+    holder = {"id": new_id(), "host": socket.gethostname(), "pid": os.getpid()}
+
+    def write(mode: str) -> None:
+        store.fs.pipe_file(path, json.dumps(holder | {"expires": time.time() + LEASE_SECONDS}).encode(), mode=mode)
+
+    def current() -> dict[str, Any]:
+        return json.loads(store.fs.cat_file(path))
+
+    def renew() -> None:
+        while not finished.wait(LEASE_SECONDS / 4):
+            with suppress(OSError), os_errors():
+                if current()["id"] == holder["id"]:
+                    write("overwrite")
+
+    with store.errors("take the lease"):
+        try:
+            write("create")
+        except FileExistsError:
+            other = current()
+            left = other["expires"] - time.time()
+            dead = other["host"] == holder["host"] and not psutil.pid_exists(other["pid"])
+            if left > 0 and not dead and other["id"] != holder["id"]:
+                raise StoreError(
+                    f"Another job, on {other['host']}, is writing to {store.location}. "
+                    f"If it was killed, its lease ends in {left:.0f} s."
+                ) from None
+            write("overwrite")
+    finished = threading.Event()
+    renewer = threading.Thread(target=renew, daemon=True)
+    renewer.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        renewer.join()
+        with suppress(OSError), os_errors():
+            if current()["id"] == holder["id"]:
+                store.fs.rm_file(path)

@@ -1,0 +1,97 @@
+"""The manifest: the list of committed files, and the feature sets and banks that they belong to."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from planktonray.errors import StoreError
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    table: str
+    path: str  # below the store's root
+    rows: int
+    bytes: int
+    crc32: int
+    owner: str = ""  # the feature set, bank or source
+    year: int | None = None
+    part: str = ""  # a features file and the scores made from it share this
+    raw: bool = False  # rows of whole raw bins, as against single images
+    first: str | None = None  # range of the time column, as ISO text
+    last: str | None = None
+
+
+@dataclass(frozen=True)
+class FeatureSet:
+    fingerprint: str  # of the weights and the preprocessing
+    dimension: int
+    weights: str | None = None  # the user's weights file, if not from the hub
+    details: dict[str, Any] = field(default_factory=dict)  # of a learned set: how, and on which labels
+
+
+@dataclass(frozen=True)
+class BankRecord:
+    feature_set: str
+    fingerprint: str
+    settings: dict[str, Any]
+    classes: list[str]
+    labels: str  # path of the labels file that it was trained from
+    created: str
+    versions: dict[str, str]
+    notes: list[str]
+    digest: str  # of its settings and the images that it was fitted to
+
+
+@dataclass(frozen=True)
+class Manifest:
+    version: int = 0
+    files: tuple[File, ...] = ()
+    feature_sets: dict[str, FeatureSet] = field(default_factory=dict)
+    banks: dict[str, BankRecord] = field(default_factory=dict)
+    current_bank: str | None = None
+    sources: dict[str, list[str]] = field(default_factory=dict)  # location -> "archive", "labels"
+    # Stage -> digest of the inputs that it last finished, so that a repeat is free.
+    settled: dict[str, str] = field(default_factory=dict)
+    # Superseded file -> when. Readers of an earlier manifest may still need it.
+    retired: dict[str, float] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict)  # settings that later runs keep
+
+    def select(self, table: str, owner: str | None = None, raw: bool | None = None) -> list[File]:
+        return [
+            file
+            for file in self.files
+            if file.table == table and owner in (None, file.owner) and raw in (None, file.raw)
+        ]
+
+    def rows(self, table: str, owner: str | None = None) -> int:
+        return sum(file.rows for file in self.select(table, owner))
+
+
+def encode(manifest: Manifest) -> bytes:
+    def plain(record: Any) -> dict[str, Any]:
+        return {name: getattr(record, name) for name in File.__slots__} if type(record) is File else asdict(record)
+
+    return json.dumps({"format": FORMAT, **vars(manifest)}, default=plain, separators=(",", ":")).encode()
+
+
+def decode(data: bytes, location: str) -> Manifest:
+    try:
+        fields = json.loads(data)
+        if (found := fields.pop("format")) > FORMAT:
+            raise StoreError(
+                f"The store has format {found}, and this planktonray reads up to format {FORMAT}. Upgrade planktonray."
+            )
+        fields["files"] = tuple(File(**file) for file in fields["files"])
+        fields["feature_sets"] = {name: FeatureSet(**entry) for name, entry in fields["feature_sets"].items()}
+        fields["banks"] = {name: BankRecord(**entry) for name, entry in fields["banks"].items()}
+        manifest = Manifest(**fields)
+        if any(file.path.startswith("/") or ".." in file.path.split("/") for file in manifest.files):
+            raise ValueError("a path leaves the store")
+        return manifest
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise StoreError(
+            f"The manifest {location} is damaged ({error}). Move it away to go back to the commit before it."
+        ) from None

@@ -1,0 +1,121 @@
+"""The columns of every stored table. docs/store.md describes them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+TEXT, INT, BIG, REAL, FLAG = pa.string(), pa.int32(), pa.int64(), pa.float64(), pa.bool_()
+TIME = pa.timestamp("us")  # UTC
+
+
+def _schema(**columns: pa.DataType) -> pa.Schema:
+    return pa.schema(list(columns.items()))
+
+
+def _reals(names: str) -> dict[str, pa.DataType]:
+    return dict.fromkeys(names.split(), REAL)
+
+
+_IMAGE = {"image_id": TEXT, "bin_id": TEXT, "time": TIME, "year": INT, "instrument": TEXT}
+_LABEL = {"image_id": TEXT, "label": TEXT, "split": TEXT, "origin": TEXT}
+
+SCHEMAS = {
+    "bins": _schema(
+        bin_id=TEXT,
+        time=TIME,
+        year=INT,
+        instrument=TEXT,
+        images=INT,
+        ml_analyzed=REAL,
+        status=TEXT,
+        reason=TEXT,
+        ml_method=TEXT,
+        **_reals("ml_header ml_adc ml_dashboard fast_factor inhibit_fraction brightness y_spread"),
+        settings=TEXT,  # JSON
+        source=TEXT,
+        hdr_source=TEXT,
+        adc_source=TEXT,
+        stamp=TEXT,
+        digest=TEXT,
+        feature_sets=pa.list_(TEXT),
+    ),
+    "corrections": _schema(bin_id=TEXT, time=TIME, ml_analyzed=REAL, skip=FLAG, **_reals("latitude longitude depth")),
+    "files": _schema(
+        **_IMAGE,
+        roi=INT,
+        source=TEXT,
+        stamp=TEXT,
+        digest=TEXT,
+        archive=FLAG,
+        label=TEXT,
+        split=TEXT,
+        origin=TEXT,
+    ),
+    "images": _schema(**_IMAGE, roi=INT, width=INT, height=INT, source=TEXT),
+    "features": _schema(**_IMAGE, feature_set=TEXT, archive=FLAG, digest=TEXT, vector=pa.list_(pa.float16())),
+    "labels": _schema(**_LABEL, bin_id=TEXT, year=INT),
+    "label_imports": _schema(image_id=TEXT, label=TEXT, origin=TEXT, bin_id=TEXT, year=INT, recorded=TIME),
+    "label_history": _schema(**_LABEL, recorded=TIME),
+    "tuned_images": _schema(image_id=TEXT),
+    "scores": _schema(**_IMAGE, bank=TEXT, nearest_class=TEXT, score=pa.float32(), is_anomaly=FLAG),
+    "counts": _schema(bin_id=TEXT, time=TIME, instrument=TEXT, bank=TEXT, **{"class": TEXT}, images=BIG, part=TEXT),
+    "populations": _schema(
+        day=pa.date32(),
+        instrument=TEXT,
+        **{"class": TEXT},
+        images=BIG,
+        **_reals("ml_analyzed per_ml fraction"),
+    ),
+    "rejects": _schema(
+        source=TEXT, kind=TEXT, reason=TEXT, failed=FLAG, bin_id=TEXT, image_id=TEXT, origin=TEXT, stamp=TEXT
+    ),
+    "evaluations": _schema(
+        run_id=TEXT,
+        time=TIME,
+        feature_set=TEXT,
+        detector=TEXT,
+        contamination=REAL,
+        components=INT,
+        train_years=TEXT,
+        test_year=INT,
+        split=TEXT,
+        **{"class": TEXT},  # null on the row of averages
+        images=INT,
+        **_reals("sensitivity sensitivity_low sensitivity_high fnr fnr_low fnr_high"),
+        **_reals("misclassified misclassified_low misclassified_high specificity specificity_low specificity_high"),
+        **_reals("balanced_point auroc recall precision threshold accept accepted caught"),
+        note=TEXT,
+    ),
+    "alerts": _schema(
+        alert_id=TEXT,
+        bank=TEXT,
+        kind=TEXT,
+        instrument=TEXT,
+        **{"class": TEXT},
+        starts=pa.date32(),
+        ends=pa.date32(),
+        peak=pa.date32(),
+        images=BIG,
+        **_reals("value usual strength fraction per_ml"),
+        summary=TEXT,
+        instrument_changes=TEXT,
+        raised=TIME,
+    ),
+    "alert_examples": _schema(alert_id=TEXT, image_id=TEXT, png=pa.binary()),
+    "day_summaries": _schema(
+        bank=TEXT,
+        instrument=TEXT,
+        day=pa.date32(),
+        **{"class": TEXT},
+        images=BIG,
+        bins=INT,
+        image_ids=pa.list_(TEXT),
+        vectors=pa.binary(),
+    ),
+}
+
+
+def rows_to_table(table: str, rows: Iterable[Mapping[str, Any]]) -> pa.Table:
+    """Columns that a row does not name are null."""
+    return pa.Table.from_pylist(list(rows), SCHEMAS[table])

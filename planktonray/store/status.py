@@ -1,0 +1,45 @@
+"""What a store holds and what failed."""
+
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+from planktonray.store.database import connect
+from planktonray.store.storage import Store
+from planktonray.store.views import define_views
+
+_SHOWN_FAILURES = 20
+
+
+def summarise(store: Store) -> dict[str, Any]:
+    manifest = store.manifest()
+    with connect(store) as db:
+        define_views(db, manifest, "bins", "labels", "rejects")
+        bins = {row["status"]: row["n"] for row in db.rows("SELECT status, count(*) AS n FROM bins GROUP BY ALL")}
+        classes = db.value("SELECT count(DISTINCT label) FROM labels")
+        rejects = Counter(
+            {row["failed"]: row["n"] for row in db.rows("SELECT failed, count(*) AS n FROM rejects GROUP BY ALL")}
+        )
+        failures = db.rows(f"SELECT source, reason FROM rejects WHERE failed ORDER BY source LIMIT {_SHOWN_FAILURES}")
+    return {
+        "store": store.location,
+        "files": len(manifest.files),
+        "bytes": sum(file.bytes for file in manifest.files),
+        "sources": manifest.sources,
+        "bins": {status: bins.get(status, 0) for status in ("done", "empty", "skipped", "failed")},
+        "images": manifest.rows("images"),
+        "labels": manifest.rows("labels"),
+        "classes": classes,
+        "feature_sets": {
+            name: asdict(entry) | {"vectors": manifest.rows("features", name)}
+            for name, entry in manifest.feature_sets.items()
+        },
+        "banks": {
+            name: asdict(entry) | {"scored": manifest.rows("scores", name)} for name, entry in manifest.banks.items()
+        },
+        "current_bank": manifest.current_bank,
+        "alerts": manifest.rows("alerts"),
+        "failed": rejects[True],
+        "warnings": rejects[False],
+        "failures": failures,
+    }

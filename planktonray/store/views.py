@@ -1,0 +1,56 @@
+"""The SQL views that users query."""
+
+from collections.abc import Collection
+
+from planktonray.store.corrections import corrected_bins, corrected_images
+from planktonray.store.database import Database
+from planktonray.store.manifest import File, Manifest
+
+# View -> the table whose files it reads.
+VIEWS = {
+    "bins": "bins",
+    "images": "images",
+    "labels": "labels",
+    "label_history": "label_history",
+    "features": "features",
+    "scores": "scores",
+    "all_scores": "scores",
+    "anomalies": "scores",
+    "counts": "counts",
+    "populations": "populations",
+    "alerts": "alerts",
+    "evaluations": "evaluations",
+    "rejects": "rejects",
+}
+
+
+def view_files(manifest: Manifest, view: str) -> list[File]:
+    current_only = view in ("scores", "anomalies", "counts")
+    return manifest.select(VIEWS[view], (manifest.current_bank or "") if current_only else None)
+
+
+def view_sql(db: Database, manifest: Manifest, view: str, years: Collection[int | None] | None = None) -> str:
+    """The view over the files of these years, or of all. It names no other view."""
+    rows = db.scan(VIEWS[view], [file for file in view_files(manifest, view) if years is None or file.year in years])
+    corrections = manifest.select("corrections")
+    corrected = db.scan("corrections", corrections)
+    if view == "bins":
+        return f"(SELECT * EXCLUDE (hdr_source, adc_source, stamp, digest) FROM {corrected_bins(rows, corrected)})"
+    if view == "rejects":
+        return f"(SELECT * EXCLUDE (stamp) FROM {rows})"
+    if corrections and VIEWS[view] in ("images", "features", "scores"):
+        rows = corrected_images(rows, corrected, keep_skipped=VIEWS[view] != "scores")
+    if view == "counts":
+        dated = f"(SELECT * EXCLUDE (part), year(time)::INTEGER AS year FROM {rows})"
+        return corrected_images(dated, corrected, keep_skipped=False) if corrections else dated
+    if view == "features":
+        return f"(SELECT * EXCLUDE (archive, digest) FROM {rows})"
+    if view == "anomalies":
+        images = db.scan("images", [file for file in manifest.select("images") if years is None or file.year in years])
+        return f"""(SELECT s.*, i.roi, i.width, i.height, i.source
+                    FROM {rows} s JOIN {images} i USING (image_id) WHERE s.is_anomaly)"""
+    return rows
+
+
+def define_views(db: Database, manifest: Manifest, *views: str) -> None:
+    db.define(**{view: view_sql(db, manifest, view) for view in views})

@@ -1,0 +1,124 @@
+"""Changing a store. Committed files hold exactly the live rows, so a change rewrites the files it touches."""
+
+import hashlib
+import time
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from planktonray.store.lock import exclusive
+from planktonray.store.manifest import File, Manifest
+from planktonray.store.rollups import refresh_rollups
+from planktonray.store.storage import Store
+
+COMMIT_SECONDS = 30
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+def digest_of(*inputs: object) -> str:
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
+
+
+def among(column: pa.ChunkedArray, values: Collection[str] | pa.Array) -> pa.ChunkedArray:
+    wanted = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(list(values), pa.string())
+    return pc.is_in(column, wanted)
+
+
+def covering(files: Iterable[File], times: Iterable[datetime | None]) -> list[File]:
+    """The files that can hold a row with one of these times. A null time may be in any non-raw file."""
+    distinct = set(times)
+    marks = sorted(time.isoformat() for time in distinct if time)
+
+    def covers(file: File) -> bool:
+        at = bisect_left(marks, file.first or "~")
+        return (None in distinct and not file.raw) or (at < len(marks) and marks[at] <= (file.last or ""))
+
+    return list(filter(covers, files))
+
+
+def by_year(rows: pa.Table) -> Iterator[tuple[int | None, pa.Table]]:
+    for year in pc.unique(rows["year"]).to_pylist():
+        yield year, rows.filter(pc.field("year").is_null() if year is None else pc.field("year") == year)
+
+
+class Writer:
+    """`manifest` includes changes that are not committed yet."""
+
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        self.store = store
+        self.manifest = self._committed = manifest
+        self._committed_at = time.monotonic()
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() - self._committed_at > COMMIT_SECONDS
+
+    def update(self, **fields: Any) -> None:
+        self.manifest = replace(self.manifest, **fields)
+
+    def swap(self, old: Iterable[File], new: Iterable[File]) -> None:
+        gone = {file.path for file in old}
+        self.update(files=(*(file for file in self.manifest.files if file.path not in gone), *new))
+
+    def is_settled(self, stage: str, digest: str) -> bool:
+        return self.manifest.settled.get(stage) == digest
+
+    def settle(self, stage: str, digest: str) -> None:
+        self.update(settled=self.manifest.settled | {stage: digest})
+
+    def read(self, table: str, owner: str | None = None) -> pa.Table:
+        return self.store.read(table, self.manifest.select(table, owner))
+
+    def append(self, table: str, rows: pa.Table, **keys: Any) -> None:
+        self.swap([], self.store.write(table, [rows], **keys))
+
+    def put(self, table: str, rows: pa.Table, owner: str = "") -> None:
+        """Replace a whole small table, unless it is the same."""
+        if not rows.equals(self.read(table, owner)):
+            self.swap(self.manifest.select(table, owner), self.store.write(table, [rows], owner=owner))
+
+    def upsert_bins(self, rows: pa.Table) -> None:
+        for year, new in by_year(rows):
+            files = [file for file in self.manifest.select("bins") if file.year == year]
+            old = self.store.read("bins", files)
+            merged = pa.concat_tables([old.filter(pc.invert(among(old["bin_id"], new["bin_id"]))), new])
+            self.swap(files, self.store.write("bins", [merged.sort_by("time")], year=year))
+
+    def drop(self, files: Iterable[File], column: str, values: Collection[str]) -> None:
+        """Rewrite those files that hold one of `values` in `column`, without these rows."""
+        for file in files if len(values) else ():
+            if pc.any(among(self.store.read(file.table, [file], [column])[column], values)).as_py():
+                kept = (rows.filter(pc.invert(among(rows[column], values))) for rows in self.store.chunks(file))
+                keys = {"owner": file.owner, "year": file.year, "part": file.part, "raw": file.raw}
+                self.swap([file], self.store.write(file.table, kept, **keys))
+
+    def commit(self) -> None:
+        before = self._committed
+        if self.manifest == before and before.version:
+            return
+        self.swap(*refresh_rollups(self.store, before, self.manifest))
+        gone = {file.path for file in before.files} - {file.path for file in self.manifest.files}
+        self.update(version=before.version + 1, retired=self.manifest.retired | dict.fromkeys(gone, time.time()))
+        self.store.put_manifest(self.manifest)
+        self._committed, self._committed_at = self.manifest, time.monotonic()
+
+
+@contextmanager
+def writing(store: Store, create: bool = False) -> Iterator[Writer]:
+    """Hold the store for writing, and commit if the block finishes."""
+    if not create:
+        store.manifest()  # fail before a mistyped path becomes a folder
+    with exclusive(store):
+        writer = Writer(store, store.manifest_or_empty())
+        writer.commit()
+        yield writer
+        writer.commit()

@@ -1,0 +1,1 @@
+"""A generated archive in the real raw format."""
