@@ -3,14 +3,39 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from planktonray.errors import PlanktonrayError as PlanktonrayError
-
 if TYPE_CHECKING:
-    from planktonray.api import *  # noqa: F403
+    from planktonray.api.demonstration import demo
+    from planktonray.api.measuring import evaluate, sweep
+    from planktonray.api.monitoring import alerts, alerts_from_counts, report
+    from planktonray.api.queries import files, sql, sql_stream, status, verify
+    from planktonray.api.review import compare_banks, export, label, metadata, similar
+    from planktonray.api.stages import estimate, extract, run, score, train
+    from planktonray.api.upkeep import optimize, use_bank
+    from planktonray.cluster.session import session
+    from planktonray.cluster.sizing import Resources
+    from planktonray.errors import PlanktonrayError
+
+# Each loads on first use. That keeps queries quick, and `features` usable on a host without Ray or DuckDB.
+_MODULES = {
+    "api.demonstration": "demo",
+    "api.measuring": "evaluate sweep",
+    "api.monitoring": "alerts alerts_from_counts report",
+    "api.queries": "files sql sql_stream status verify",
+    "api.review": "compare_banks export label metadata similar",
+    "api.stages": "estimate extract run score train",
+    "api.upkeep": "optimize use_bank",
+    "cluster.session": "session",
+    "cluster.sizing": "Resources",
+    "errors": "PlanktonrayError",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 
 
 def __getattr__(name: str) -> Any:
-    """The API loads on first use, so that `planktonray.features` works on a host without Ray or DuckDB."""
-    if not name.startswith("_") and name in (api := import_module("planktonray.api")).__all__:
-        return getattr(api, name)
-    raise AttributeError(f"module 'planktonray' has no attribute {name!r}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'planktonray' has no attribute {name!r}")
+    return getattr(import_module(f"planktonray.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(_HOMES)

@@ -1,5 +1,6 @@
 """The few records that several layers share."""
 
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -7,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+Location = str | os.PathLike[str]  # a path or an fsspec URL
 Pixels = NDArray[np.uint8]  # (height, width) grey or (height, width, 3) colour
 Array = NDArray[Any]
 

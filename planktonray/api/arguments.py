@@ -16,6 +16,7 @@ from planktonray.features.spec import DEFAULT, RECIPES, parse_spec, set_names
 from planktonray.pipeline.extract import Request
 from planktonray.pipeline.survey import Selection, Source, exists
 from planktonray.pipeline.train import Training, training_of
+from planktonray.records import Location
 from planktonray.sources.label_map import read_label_map
 from planktonray.sources.listing import SKIP_FOLDERS
 from planktonray.sources.locations import absolute
@@ -24,7 +25,6 @@ from planktonray.store.manifest import Manifest
 from planktonray.store.storage import Store
 from planktonray.store.writer import Writer, writing
 
-Location = str | os.PathLike[str]
 Locations = Location | Sequence[Location]
 Years = str | int | Sequence[int] | None
 Names = str | Sequence[str]

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from planktonray.api.arguments import Location
+from planktonray.api.queries import sql
 from planktonray.api.stages import Run, run
-from planktonray.api.storage import sql
 from planktonray.errors import InputError
 from planktonray.pipeline.progress import log
+from planktonray.records import Location
 
 QUERY = """SELECT strftime(time, '%Y-%m') AS month, count(*) AS images, round(avg(is_anomaly::INT), 2) AS anomalous
 FROM scores GROUP BY month ORDER BY anomalous DESC, month LIMIT 5"""

@@ -5,13 +5,14 @@ from statistics import fmean
 from typing import Any
 
 from planktonray.api import arguments
-from planktonray.api.arguments import Location, Names, Years, job
+from planktonray.api.arguments import Names, Years, job
 from planktonray.detectors.settings import PAPER_DETECTORS
 from planktonray.detectors.trials import MOST_FOLDS
 from planktonray.pipeline import evaluate as evaluating
 from planktonray.pipeline import sweep as sweeping
 from planktonray.pipeline.evaluate import Protocol
 from planktonray.pipeline.extract import Request, extract
+from planktonray.records import Location
 
 
 def evaluate(
@@ -23,7 +24,7 @@ def evaluate(
     across_years: bool = False,
     unknown: Names = (),
     folds: int = MOST_FOLDS,
-    shared_projection: bool = False,
+    refit_projection: bool = False,
     label_map: Location | None = None,
     address: str | None = None,
     wait: float = 60,
@@ -34,7 +35,7 @@ def evaluate(
     The result holds the averages, and under `classes` the rows behind them. Across years it holds such
     a result for each cell under `cells`, and their means.
     """
-    protocol = Protocol(arguments.names(unknown), folds, shared_projection)
+    protocol = Protocol(arguments.names(unknown), folds, refit_projection)
     with job(store, address, wait) as (writer, cluster):
         plan = arguments.training(writer.manifest, features, years, detector=detector, **settings)
         extract(writer, cluster, plan.feature_sets, Request())
@@ -59,7 +60,7 @@ def sweep(
     contaminations: Sequence[float] = sweeping.CONTAMINATIONS,
     components: Sequence[int] | None = None,
     folds: int = MOST_FOLDS,
-    shared_projection: bool = False,
+    refit_projection: bool = False,
     address: str | None = None,
     wait: float = 60,
 ) -> list[dict[str, Any]]:
@@ -73,4 +74,4 @@ def sweep(
             list(dict.fromkeys(name for plan in plans for name in plan.feature_sets)),
             Request(),
         )
-        return sweeping.sweep(writer, cluster, plans, grid, Protocol((), folds, shared_projection))
+        return sweeping.sweep(writer, cluster, plans, grid, Protocol((), folds, refit_projection))

@@ -5,7 +5,7 @@ from datetime import date
 from typing import Any
 
 from planktonray.api import arguments
-from planktonray.api.arguments import Location, Locations, Names, Years, job
+from planktonray.api.arguments import Locations, Names, Years, job
 from planktonray.cluster.session import Cluster
 from planktonray.cluster.sizing import Resources
 from planktonray.pipeline import estimate as estimating
@@ -15,6 +15,7 @@ from planktonray.pipeline import train as training
 from planktonray.pipeline.estimate import Estimate
 from planktonray.pipeline.extract import Extraction, Request
 from planktonray.pipeline.progress import log
+from planktonray.records import Location
 from planktonray.store.storage import Store
 
 

@@ -27,14 +27,14 @@ def evaluate(
     seed: o.Seed = None,
     label_map: o.LabelMap = None,
     folds: o.Folds = 24,
-    shared_projection: o.SharedProjection = False,
+    refit_projection: o.RefitProjection = False,
     json: o.Json = False,
     address: o.Address = None,
     wait: o.Wait = 60,
 ) -> None:
     """Fit a bank and measure it on the test images."""
+    from planktonray.outputs.evaluations import evaluation_text
     from planktonray.outputs.results import to_json
-    from planktonray.outputs.summaries import evaluation_text
 
     result = planktonray.evaluate(
         store,
@@ -50,7 +50,7 @@ def evaluate(
         seed=seed,
         label_map=label_map,
         folds=folds,
-        shared_projection=shared_projection,
+        refit_projection=refit_projection,
         address=address,
         wait=wait,
     )
@@ -68,14 +68,14 @@ def sweep(
         Option(help="PCA sizes, or none. Default: 50, then 10,20,100,200,none for the best detector."),
     ] = None,
     folds: o.Folds = 24,
-    shared_projection: o.SharedProjection = False,
+    refit_projection: o.RefitProjection = False,
     json: o.Json = False,
     address: o.Address = None,
     wait: o.Wait = 60,
 ) -> None:
     """Compare detectors, contamination, PCA sizes and feature sets on the validation images."""
+    from planktonray.outputs.evaluations import sweep_text
     from planktonray.outputs.results import to_json
-    from planktonray.outputs.summaries import sweep_text
 
     grid = {
         "detectors": detector,
@@ -87,7 +87,7 @@ def sweep(
         store,
         features=features or (),
         folds=folds,
-        shared_projection=shared_projection,
+        refit_projection=refit_projection,
         address=address,
         wait=wait,
         **given,

@@ -5,12 +5,13 @@ Commands import the API inside their bodies, which keeps `--help` instant.
 
 import logging
 from collections.abc import Sequence
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from planktonray.records import Reject
+if TYPE_CHECKING:
+    from planktonray.records import Reject
 
 app = typer.Typer(
     help="Find what is in a plankton image archive, and when something changes.",
@@ -64,8 +65,8 @@ Components = Annotated[int | None, Option(help="PCA size for the paper's detecto
 MaxPerClass = Annotated[int | None, Option(help="Training images drawn from each class. Default: 1000.")]
 Seed = Annotated[int | None, Option(help="Seed of everything random. Default: 0.")]
 Folds = Annotated[int, Option(help="With more classes than this, several are left out at a time.")]
-SharedProjection = Annotated[
-    bool, Option("--shared-projection", help="As the paper does, keep the PCA when a class is left out.")
+RefitProjection = Annotated[
+    bool, Option("--refit-projection", help="Refit the paper's PCA too when a class is left out. The paper does not.")
 ]
 Unknown = Annotated[str, Option(metavar="CLASS,...", help="Withhold these classes from everything that is fitted.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -80,7 +81,7 @@ def _root(version: Annotated[bool, Option("--version", help="Show the version.")
         raise typer.Exit
 
 
-def exit_if_failed(failed: Sequence[Reject]) -> None:
+def exit_if_failed(failed: Sequence["Reject"]) -> None:
     if failed:
         for reject in failed[:10]:
             log.error(f"Failed: {reject.source}: {reject.reason}")

@@ -90,7 +90,7 @@ def extract(
 ) -> None:
     """Fill the feature store."""
     from planktonray.outputs.results import to_json
-    from planktonray.outputs.summaries import size_text
+    from planktonray.outputs.status import size_text
 
     given: dict[str, Any] = {
         "labels": labels or (),

@@ -43,7 +43,7 @@ def sql(
 def status(store: o.Store, json: o.Json = False) -> None:
     """Show what the store holds and what failed."""
     from planktonray.outputs.results import to_json
-    from planktonray.outputs.summaries import status_text
+    from planktonray.outputs.status import status_text
 
     summary = planktonray.status(store)
     print(to_json(summary, 2) if json else status_text(summary))
@@ -67,7 +67,7 @@ def optimize(
     wait: o.Wait = 60,
 ) -> None:
     """Merge small files, and remove superseded and orphaned ones."""
-    from planktonray.outputs.summaries import size_text
+    from planktonray.outputs.status import size_text
 
     done = planktonray.optimize(store, grace_hours=grace_hours, address=address, wait=wait)
     print(

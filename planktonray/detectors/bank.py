@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import safetensors.numpy
 
+from planktonray.detectors.likeness import Likeness
 from planktonray.detectors.model import Model
 from planktonray.detectors.sample import Arrays, Lesson
 from planktonray.detectors.thresholds import monitoring_thresholds
@@ -18,6 +19,7 @@ class Bank:
     model: Model
     thresholds: Array  # for each class, on the model's scale
     spreads: Array
+    likeness: Likeness | None = None  # a stored bank has one
 
     def margin(self, nearest: Array, scores: Array) -> Array:
         """How far above its class's threshold, in that class's spread. An anomaly is below 0."""
@@ -33,6 +35,10 @@ class Bank:
         groups |= {str(index): arrays for index, arrays in enumerate(model.per_class)}
         names = json.dumps({"detector": model.detector, "classes": model.classes, "digests": model.digests})
         groups["bank"]["names"] = np.frombuffer(names.encode(), np.uint8)
+        if likeness := self.likeness:
+            ids = np.frombuffer(json.dumps(likeness.ids).encode(), np.uint8)
+            groups["likeness"] = likeness.projection
+            groups["exemplars"] = {"ids": ids, "classes": likeness.classes, "vectors": likeness.vectors}
         return safetensors.numpy.save(
             {
                 f"{group}/{name}": np.ascontiguousarray(array)
@@ -48,9 +54,13 @@ class Bank:
             group, _, name = key.partition("/")
             groups.setdefault(group, {})[name] = array
         own, shared = groups.pop("bank"), groups.pop("shared")
+        likeness = None
+        if exemplars := groups.pop("exemplars", None):
+            ids = json.loads(exemplars["ids"].tobytes())
+            likeness = Likeness(groups.pop("likeness"), ids, exemplars["classes"], exemplars["vectors"])
         per_class = [groups[str(index)] for index in range(len(groups))]
         model = Model(shared=shared, per_class=per_class, **json.loads(own["names"].tobytes()))
-        return Bank(model, own["thresholds"], own["spreads"])
+        return Bank(model, own["thresholds"], own["spreads"], likeness)
 
 
 def calibrate(model: Model, lesson: Lesson, accept: float) -> Bank:

@@ -1,7 +1,7 @@
 """The paper's projection: min-max, standardise, PCA."""
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from planktonray.detectors.sample import Arrays
 from planktonray.records import Array

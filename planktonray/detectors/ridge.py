@@ -2,19 +2,22 @@
 
 In the whitened space, a class's score blends the cosine to its mean, which falls off well for unknown
 shapes, with a one-against-rest kernel ridge regression, which follows classes that have several forms.
+Both see only a direction, so distance from all the training images is taken off: without that, a loose
+class would accept whatever is unlike the others.
 """
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from planktonray.detectors.one_class import Scorer
-from planktonray.detectors.projection import spread
+from planktonray.detectors.projection import principal_axes, spread
 from planktonray.detectors.sample import Arrays, Part
 from planktonray.detectors.whitening import class_means, class_weights, fit_whitening, unit_rows, whiten
 from planktonray.records import Array, TaskMap
 
-COMPONENTS, SHRINKAGE, GAMMA, PENALTY, COSINE_SHARE = 384, 0.2, 2.0, 0.05, 0.5
-LANDMARKS = 3000
+COMPONENTS, SHRINKAGE, GAMMA, PENALTY, COSINE_SHARE = 384, 0.2, 2.0, 0.05, 0.2
+DISTANCE_SHARE, SPAN_SHARE, LANDMARKS = 0.2, 0.4, 3000
+_SPAN_FLOOR = 4  # with few classes the span is small, and a distance near 0 means nothing
 _TASK_ROWS = 10_000
 
 
@@ -25,8 +28,9 @@ def fit(train: Part, seed: int, tasks: TaskMap) -> Arrays:
     x -= arrays["centre"]
     x /= arrays["spread"]
     arrays |= fit_whitening(unit_rows(x), y, COMPONENTS, SHRINKAGE)
-    z = _on_sphere(arrays, x)
+    z, length = _on_sphere(arrays, x)
     del x
+    arrays |= _fit_span(z * np.sqrt(length)[:, None], y)
     weights, targets = class_weights(y), np.eye(y.max() + 1, dtype=np.float32)[y]
     if len(z) <= LANDMARKS:
         landmarks, right = z, targets
@@ -45,21 +49,42 @@ def fit(train: Part, seed: int, tasks: TaskMap) -> Arrays:
         "weights": ((1 - COSINE_SHARE) * solution).astype(np.float32),
         "means": COSINE_SHARE * unit_rows(class_means(z, y)),
         "gamma": np.array([GAMMA], np.float32),
+        "distance_share": np.array([DISTANCE_SHARE], np.float32),
+    }
+
+
+def _fit_span(whitened: Array, y: Array) -> Arrays:
+    """The directions in which the class means differ, scaled to a variance of 1 within classes."""
+    means = class_means(whitened, y)
+    span = principal_axes(means - means.mean(0), max(1, len(means) - 1))
+    span = span / (((whitened - means[y]) @ span).std() or 1)
+    return {
+        "span": span,
+        "span_means": means @ span,
+        "span_share": np.array([SPAN_SHARE * (len(means) > 1)], np.float32),
     }
 
 
 def scorer(arrays: Arrays) -> Scorer:
     def score(x: Array) -> Array:
-        z = _on_sphere(arrays, unit_rows((x - arrays["centre"]) / arrays["spread"]))
-        return _kernel(z, arrays["landmarks"], arrays["gamma"][0]) @ arrays["weights"] + z @ arrays["means"].T
+        x = (x - arrays["centre"]) / arrays["spread"]
+        length = np.einsum("ij,ij->i", x, x)
+        z, whitened_length = _on_sphere(arrays, unit_rows(x))
+        direction = _kernel(z, arrays["landmarks"], arrays["gamma"][0]) @ arrays["weights"] + z @ arrays["means"].T
+        far = arrays["distance_share"] * np.log1p(length * whitened_length)[:, None]
+        p, means = z @ arrays["span"] * np.sqrt(whitened_length)[:, None], arrays["span_means"]
+        squared = np.einsum("ij,ij->i", p, p)[:, None] + (means**2).sum(1) - 2 * p @ means.T
+        return direction - far - arrays["span_share"] * np.log(squared.clip(0) + _SPAN_FLOOR)
 
     return score
 
 
-def _on_sphere(arrays: Arrays, x: Array) -> Array:
+def _on_sphere(arrays: Arrays, x: Array) -> tuple[Array, Array]:
+    """Whitened rows scaled to length 1, and their squared lengths before that."""
     z, outside = whiten(arrays, x)
-    z /= np.sqrt(np.einsum("ij,ij->i", z, z) + outside).clip(1e-12)[:, None]
-    return z
+    length = np.einsum("ij,ij->i", z, z) + outside
+    z /= np.sqrt(length).clip(1e-12)[:, None]
+    return z, length
 
 
 def _kernel(z: Array, landmarks: Array, gamma: float = GAMMA) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 
 from planktonray.records import Array
 
-_FOLDS = 10
+_FOLDS, _LOOSENESS_IMAGES = 10, 100
 _PRIOR_IMAGES = 20  # how many images the pooled estimate is worth beside a class's own
 _TAIL_IMAGES = 5  # likewise, counted in images beyond the threshold
 
@@ -49,7 +49,9 @@ def _class_thresholds(nearest: Array, scores: Array, classes: int, accept: float
     own = beyond / (beyond + _TAIL_IMAGES)
     cuts = [_cut(standard[nearest == index], accept) if counts[index] else 0 for index in range(classes)]
     cuts = own * cuts + (1 - own) * _cut(standard, accept)
-    return medians + cuts * spreads, spreads
+    # A loose class's own threshold lets much novelty in, so it has to earn that threshold with images.
+    own = counts / (counts + _LOOSENESS_IMAGES)
+    return own * (medians + cuts * spreads) + (1 - own) * _cut(scores, accept), spreads
 
 
 def _cut(scores: Array, accept: float) -> float:

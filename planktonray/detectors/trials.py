@@ -23,7 +23,7 @@ class Trial:
     years: tuple[int, ...] | None = None
     withheld: tuple[int, ...] = ()  # classes that no bank of this evaluation sees
     left_out: tuple[int, ...] = ()  # classes that this one does not see either
-    shared_projection: bool = False  # the paper's shortcut: PCA is not refitted without them
+    refit_projection: bool = False  # the paper's detectors keep their PCA, as in the paper, unless this is set
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ def with_folds(trial: Trial, sample: Sample, folds: int) -> list[Trial]:
 def run_trial(sample: Sample, trial: Trial) -> list[Outcome]:
     taught = lesson(sample, trial.years, (*trial.withheld, *trial.left_out))
     projection = None
-    if trial.shared_projection:
+    if not trial.refit_projection and any(settings.detector not in JOINT for settings in trial.grid):
         projection = fit_projection(lesson(sample, trial.years, trial.withheld).train.x, trial.grid[0].components)
     held_out = sample.x[sample.split != TRAIN]
     outcomes = []

@@ -1,7 +1,7 @@
 """A space in which the variation inside a class is the same in every direction."""
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from planktonray.detectors.projection import principal_axes
 from planktonray.detectors.sample import Arrays

@@ -16,7 +16,7 @@ from planktonray.records import Array, Pixels
 
 _RECIPE = "paper-1"
 SIDE = 224
-_TOKENS = 200  # about what one image costs in memory
+_TOKENS = 300  # about what one image costs in memory
 
 
 class PaperEncoder:

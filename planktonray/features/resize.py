@@ -41,7 +41,7 @@ def alike(
     for (height, width, *colour), indices in sorted(by_shape.items()):
         groups[key(height, width), len(colour), (height >> 7).bit_length(), (width >> 7).bit_length()] += indices
     for (shared, _, *magnitudes), indices in sorted(groups.items()):
-        step = max(1, tokens // 8 >> sum(magnitudes))
+        step = max(1, tokens // 32 >> sum(magnitudes))
         for start in range(0, len(indices), step):
             yield shared, indices[start : start + step]
 
@@ -56,7 +56,7 @@ def resize(images: Sequence[Pixels], height: int, width: int, kernel: Filter, de
     pixels = upload(buffer, device).double()
     pixels = pixels[:, None] if pixels.ndim == 3 else pixels.permute(0, 3, 1, 2)
     pixels = _whole(pixels @ _weights(sizes[:, 1], width, kernel, device).transpose(2, 3))
-    return _whole(_weights(sizes[:, 0], height, kernel, device) @ pixels).float()
+    return _whole(_weights(sizes[:, 0], height, kernel, device) @ pixels.double()).float()
 
 
 def _bounded(image: Pixels) -> Pixels:
@@ -65,7 +65,7 @@ def _bounded(image: Pixels) -> Pixels:
 
 
 def _whole(pixels: Tensor) -> Tensor:
-    return pixels.add_(0.5).floor_().clamp_(0, 255)
+    return pixels.add_(0.5).int().clamp_(0, 255)
 
 
 def _weights(lengths: np.ndarray, target: int, kernel: Filter, device: torch.device) -> Tensor:

@@ -140,4 +140,6 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, dtype: torch.dtype) -> Te
     if query.is_cuda:
         return F.scaled_dot_product_attention(query, key, value, scale=1.0)
     # At these lengths two plain products take half the time of the CPU's flash kernel.
-    return (query @ key.transpose(2, 3)).softmax(3) @ value
+    logits = query @ key.transpose(2, 3)
+    short = logits.shape[3] <= 64  # such rows have a fast path in float32 only
+    return (logits.float() if short else logits).softmax(3).to(dtype) @ value

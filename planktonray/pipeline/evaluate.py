@@ -27,7 +27,7 @@ from planktonray.store.writer import Writer, now
 class Protocol:
     unknown: tuple[str, ...] = ()  # classes kept from every bank; specificity is then theirs alone
     folds: int = MOST_FOLDS
-    shared_projection: bool = False
+    refit_projection: bool = False
 
     def __post_init__(self) -> None:
         if self.folds < 2:
@@ -72,7 +72,7 @@ class Evaluator:
         """For each trial and each of its settings: the whole bank's outcome, then each fold's."""
         protocol = self.protocol
         trials = [
-            replace(trial, withheld=self.withheld, shared_projection=protocol.shared_projection) for trial in trials
+            replace(trial, withheld=self.withheld, refit_projection=protocol.refit_projection) for trial in trials
         ]
         if any(not len(lesson(self.sample, trial.years, trial.withheld).class_ids) for trial in trials):
             raise InputError("No class with enough training images is left to build a bank from.")

@@ -4,12 +4,9 @@ from dataclasses import dataclass
 
 from planktonray.cluster.session import Cluster
 from planktonray.pipeline.progress import progress
-from planktonray.pipeline.visibility import check_visible
-from planktonray.records import TaskMap, serial_map
+from planktonray.pipeline.visibility import tasks_for
 from planktonray.store.maintenance import merge, plan_merges, remove_dead_files
 from planktonray.store.writer import Writer
-
-_MERGED_BY_DRIVER = 2**31  # bytes; starting Ray takes longer than this much copying
 
 
 @dataclass(frozen=True)
@@ -22,10 +19,7 @@ class Optimization:
 
 def optimize(writer: Writer, cluster: Cluster, grace_hours: float) -> Optimization:
     before, merges = len(writer.manifest.files), list(plan_merges(writer.manifest))
-    tasks: TaskMap = serial_map
-    if sum(file.bytes for groups in merges for file in groups[0]) > _MERGED_BY_DRIVER:
-        check_visible(cluster, writer.store)
-        tasks = cluster.map
+    tasks = tasks_for(cluster, writer.store, (file for groups in merges for file in groups[0]))
     with progress("Merging", len(merges), "files") as advance:
         for old, new in tasks(merge, writer.store, merges):
             writer.swap(old, new)

@@ -8,8 +8,7 @@ from planktonray.pipeline.survey import Selection
 from planktonray.sources.bins import BinFiles
 from planktonray.sources.ids import parse_bin_id
 from planktonray.store.database import Database
-from planktonray.store.manifest import Manifest
-from planktonray.store.writer import covering
+from planktonray.store.manifest import Manifest, covering
 
 _WANTED = """
     CREATE OR REPLACE TABLE wanted AS
@@ -46,7 +45,7 @@ _PENDING = """
         LEFT JOIN (FROM vectors WHERE feature_set = $feature_set) v USING (image_id)
         LEFT JOIN bins b ON b.bin_id = s.bin_id
     )
-    FROM state WHERE ($everything OR NOT has_vector OR changed OR newly_archive) AND source IS NOT NULL
+    FROM state WHERE (NOT has_vector OR changed OR newly_archive) AND source IS NOT NULL
         AND NOT EXISTS (FROM unreadable u WHERE u.source = state.source AND u.stamp = state.digest)
     ORDER BY roi_source, source
 """
@@ -54,14 +53,9 @@ _FACTS = ("image_id", "bin_id", "roi", "time", "year", "instrument", "source", "
 
 
 def plan_images(
-    db: Database,
-    manifest: Manifest,
-    feature_set: str,
-    origins: Collection[str],
-    selection: Selection,
-    everything: bool = False,
+    db: Database, manifest: Manifest, feature_set: str, origins: Collection[str], selection: Selection
 ) -> int:
-    """Fill the table `pending`, and return its length. `everything` includes images that have a vector."""
+    """Fill the table `pending`, and return its length."""
     db.define(
         **{table: db.scan(table, manifest.select(table)) for table in ("files", "labels", "bins")},
         unreadable=f"(FROM {db.scan('rejects', manifest.select('rejects'))} WHERE kind = 'image' AND stamp IS NOT NULL)",
@@ -81,7 +75,7 @@ def plan_images(
         file_images=db.scan("images", manifest.select("images", raw=False)),
         file_features=db.scan("features", manifest.select("features", raw=False)),
     )
-    db.execute(_PENDING, feature_set=feature_set, everything=everything)
+    db.execute(_PENDING, feature_set=feature_set)
     return db.value("SELECT count(*) FROM pending")
 
 

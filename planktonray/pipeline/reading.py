@@ -3,13 +3,14 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
+from itertools import groupby
 from typing import Any
 
 from planktonray.errors import UnreadableError
 from planktonray.pipeline.shards import BinJob, ImageJob, Receipt
 from planktonray.records import Pixels, Reject
 from planktonray.sources import images
-from planktonray.sources.bins import Bin, BinFiles, read_bin
+from planktonray.sources.bins import Bin, BinFiles, read_bin, read_rois
 from planktonray.sources.ids import roi_id
 from planktonray.sources.locations import Reader
 
@@ -89,23 +90,22 @@ def bin_columns(files: BinFiles, content: Bin) -> tuple[Row, Row]:
 
 
 def read_images(jobs: Iterable[ImageJob], reader: Reader) -> Iterator[tuple[ImageJob, Pixels | Exception]]:
-    """Each image's pixels, or why there are none. Give jobs in order of bin, so that each bin is read once."""
-    last: BinFiles | None = None
-    held: dict[int, Pixels] | Exception = {}
-    for job in jobs:
-        facts = job.facts
-        if job.raw and job.raw != last:
-            last = job.raw
-            try:
-                held = read_bin(job.raw, reader).images
-            except (UnreadableError, OSError) as error:
-                held = error
-        if job.raw and isinstance(held, dict) and facts["roi"] in held:
-            yield job, held[facts["roi"]]
-        elif job.raw and facts["source"] == job.raw.roi:  # no exported file can stand in
-            yield job, held if isinstance(held, Exception) else UnreadableError("its bin no longer holds it")
-        else:
-            try:
-                yield job, images.decode_image(reader.read(facts["source"], images.MAX_BYTES))
-            except (UnreadableError, OSError) as error:
-                yield job, error
+    """Each image's pixels, or why there are none. Give jobs in order of bin, so that each bin is opened once."""
+    for raw, together in groupby(jobs, lambda job: job.raw):
+        group = list(together)
+        held: dict[int, Pixels] = {}
+        fault: Exception = UnreadableError("its bin no longer holds it")
+        try:
+            held = read_rois(raw, [job.facts["roi"] for job in group], reader) if raw else {}
+        except (UnreadableError, OSError) as error:
+            fault = error
+        for job in group:
+            if job.facts["roi"] in held:
+                yield job, held[job.facts["roi"]]
+            elif raw and job.facts["source"] == raw.roi:  # no exported file can stand in
+                yield job, fault
+            else:
+                try:
+                    yield job, images.decode_image(reader.read(job.facts["source"], images.MAX_BYTES))
+                except (UnreadableError, OSError) as error:
+                    yield job, error

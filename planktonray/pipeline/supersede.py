@@ -7,9 +7,9 @@ from planktonray.pipeline.feature_sets import Recipe, check_fingerprint
 from planktonray.pipeline.reading import Row, bin_row
 from planktonray.pipeline.rejects import replace_rejects
 from planktonray.pipeline.shards import BinJob, ImageJob, Receipt
-from planktonray.store.manifest import FeatureSet, File
+from planktonray.store.manifest import FeatureSet, File, covering
 from planktonray.store.schemas import rows_to_table
-from planktonray.store.writer import Writer, among, covering
+from planktonray.store.writer import Writer, among
 
 
 def take_in(writer: Writer, recipe: Recipe, receipts: Sequence[Receipt]) -> None:

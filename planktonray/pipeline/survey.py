@@ -76,8 +76,7 @@ def survey(db: Database, source: Source, skipped: Collection[str]) -> Survey:
                 found.digest.update(f"{item.location} {item.stamp} {archive}\n".encode())
                 yield _row(item, source, archive)
 
-    db.define(chunk=_LISTED.empty_table())
-    db.execute("CREATE OR REPLACE TABLE listed AS FROM chunk")
+    db.execute(f"CREATE OR REPLACE TABLE listed AS SELECT *, '' AS key, 0 AS depth FROM {db.scan('files', [])}")
     rows = image_rows()
     while chunk := list(islice(rows, _CHUNK)):
         db.define(chunk=pa.Table.from_pylist(chunk, _LISTED))

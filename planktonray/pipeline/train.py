@@ -9,6 +9,7 @@ import numpy as np
 
 from planktonray.cluster.session import Cluster
 from planktonray.detectors.bank import Bank, calibrate
+from planktonray.detectors.likeness import Likeness, fit_likeness
 from planktonray.detectors.metrics import validation_threshold
 from planktonray.detectors.model import fit_models
 from planktonray.detectors.sample import Sample, lesson
@@ -45,6 +46,12 @@ def find_bank(manifest: Manifest, name: str | None) -> str:
 
 def load_bank(store: Store, manifest: Manifest, name: str) -> Bank:
     return Bank.from_bytes(store.read_blob(manifest.select("banks", name)[0]))
+
+
+def load_likeness(store: Store, manifest: Manifest, name: str) -> Likeness:
+    likeness = load_bank(store, manifest, name).likeness
+    assert likeness, "every stored bank has one"
+    return likeness
 
 
 def make_current(writer: Writer, name: str) -> None:
@@ -89,6 +96,7 @@ def train(writer: Writer, cluster: Cluster, training: Training, name: str | None
     current = manifest.current_bank
     extends = current and not refit and training_of(manifest.banks[current]) == training
     bank = fit_bank(cluster, sample, settings, load_bank(store, manifest, str(current)) if extends else None)
+    bank = replace(bank, likeness=fit_likeness(lesson(sample), drawn.rows["image_id"].to_pylist()))
 
     name = name or next(
         free for number in count(len(manifest.banks) + 1) if (free := f"bank-{number}") not in manifest.banks

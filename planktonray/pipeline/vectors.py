@@ -1,6 +1,6 @@
 """Reading stored vectors back as matrices."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 
 import numpy as np
@@ -10,9 +10,8 @@ import pyarrow.parquet as pq
 
 from planktonray.records import Array
 from planktonray.sources.ids import parse_name
-from planktonray.store.manifest import File, Manifest
+from planktonray.store.manifest import File, Manifest, covering
 from planktonray.store.storage import Store
-from planktonray.store.writer import covering
 
 
 def matrix(rows: pa.Table) -> Array:
@@ -53,3 +52,22 @@ def fill(out: Array, picks: Iterable[tuple[Array, Array | None]]) -> Array:
         if vectors is not None:
             out[positions], written[positions] = vectors, True
     return written
+
+
+def load_vectors(
+    store: Store,
+    manifest: Manifest,
+    features: str,
+    ids: pa.ChunkedArray,
+    times: pa.ChunkedArray,
+    transform: Callable[[Array], Array] = np.asarray,
+) -> Array:
+    """The vectors of scored images, those of fused sets side by side. `times` narrow the search."""
+    # An image is filed under the time in its id, even where the user has corrected that.
+    filed = {time_in(image_id) or time for image_id, time in zip(ids.to_pylist(), times.to_pylist(), strict=True)}
+    request, blocks = (store, ids.combine_chunks()), []
+    for name in features.split("+"):
+        blocks.append(np.zeros((len(ids), manifest.feature_sets[name].dimension), np.float16))
+        fill(blocks[-1], (pick_vectors(request, file) for file in covering(manifest.select("features", name), filed)))
+    starts = range(0, max(1, len(ids)), 8192)
+    return np.concatenate([transform(np.hstack([block[start : start + 8192] for block in blocks])) for start in starts])

@@ -1,6 +1,7 @@
 """A raw bin: three files in, numbered images and facts out."""
 
 import hashlib
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from planktonray.records import Array, Pixels
 from planktonray.sources.adc import Adc, parse_adc
 from planktonray.sources.header import Header, parse_header
 from planktonray.sources.ids import BinId
-from planktonray.sources.locations import Reader
+from planktonray.sources.locations import Reader, os_errors
 from planktonray.sources.stitching import find_pairs, stitch
 from planktonray.sources.volume import Volume, analysed_volume
 
@@ -46,36 +47,68 @@ def read_bin(files: BinFiles, reader: Reader) -> Bin:
     return parse_bin(files.id, hdr, adc, roi)
 
 
+def read_rois(files: BinFiles, numbers: Iterable[int], reader: Reader) -> dict[int, Pixels]:
+    """Some of a bin's images, without reading the whole `.roi` file."""
+    crops = _Crops.of(parse_adc(reader.read(files.adc, MAX_BYTES["adc"]), files.id.old_style), files.id.old_style)
+    with os_errors(), reader.open(files.roi) as file:
+
+        def crop(index: int) -> Pixels:
+            width, height = crops.boxes[index, 2:].tolist()
+            file.seek(crops.starts[index])
+            data = file.read(width * height)
+            if len(data) < width * height:
+                raise UnreadableError("the .roi file is cut")
+            return np.frombuffer(data, np.uint8).reshape(height, width)
+
+        return {number: crops.image(number, crop) for number in sorted(set(numbers) & set(crops.first))}
+
+
+@dataclass(frozen=True)
+class _Crops:
+    boxes: Array  # x, y, width, height
+    starts: Array
+    first: dict[int, int]  # ROI number -> index of its crop
+    paired: set[int]  # indices of crops that are stitched to the next
+
+    @staticmethod
+    def of(adc: Adc, old_style: bool) -> "_Crops":
+        keep = adc.has_image
+        boxes = np.stack([adc.columns[name][keep] for name in ("x", "y", "width", "height")], 1)
+        paired = set(find_pairs(adc.columns["trigger"][keep], boxes) if old_style else ())
+        # Of a chain A-B-C only A+B remains, as on the Dashboard.
+        first = {number: index for index, number in enumerate(adc.numbers[keep].tolist()) if index - 1 not in paired}
+        return _Crops(boxes, adc.columns["start"][keep], first, paired)
+
+    def image(self, number: int, crop: Callable[[int], Pixels]) -> Pixels:
+        index = self.first[number]
+        if index in self.paired:
+            return stitch([crop(index), crop(index + 1)], self.boxes[index : index + 2])
+        return crop(index)
+
+
 def parse_bin(bin_id: BinId, hdr: bytes, adc_bytes: bytes, roi: bytes) -> Bin:
     header, adc = parse_header(hdr), parse_adc(adc_bytes, bin_id.old_style)
-    keep = adc.has_image
-    boxes = np.stack([adc.columns[name][keep] for name in ("x", "y", "width", "height")], 1)
-    starts, numbers = adc.columns["start"][keep], adc.numbers[keep].tolist()
+    crops = _Crops.of(adc, bin_id.old_style)
+    boxes, starts = crops.boxes, crops.starts
     ends = starts + boxes[:, 2] * boxes[:, 3]
     warnings = _check_complete(header, adc, int(ends.max(initial=0)), len(roi))
     if (ends - starts).sum() > 2 * len(roi):
         raise UnreadableError("the .adc file gives the same bytes to many images")
+    pairs = [(number, index) for number, index in crops.first.items() if index in crops.paired]
+    if unplaced := [number for number, index in pairs if (boxes[index, :2] == boxes[index + 1, :2]).all()]:
+        warnings.append(f"ROI {_few(unplaced)}: both crops have one position; an .adc.mod file would correct it")
 
     pixels = np.frombuffer(roi, np.uint8)
     spans = zip(starts.tolist(), ends.tolist(), boxes[:, 2].tolist(), strict=True)
-    crops = [pixels[start:end].reshape(-1, width) for start, end, width in spans]
-    images = dict(zip(numbers, crops, strict=True))
-    pairs = find_pairs(adc.columns["trigger"][keep], boxes) if bin_id.old_style else []
-    for first in pairs:
-        if numbers[first] in images:  # of a chain A-B-C only A+B remains, as on the Dashboard
-            images[numbers[first]] = stitch(crops[first : first + 2], boxes[first : first + 2])
-        del images[numbers[first + 1]]
-    if unplaced := [numbers[i] for i in pairs if (boxes[i, :2] == boxes[i + 1, :2]).all()]:
-        warnings.append(f"ROI {_few(unplaced)}: both crops have one position; an .adc.mod file would correct it")
-
+    views = [pixels[start:end].reshape(-1, width) for start, end, width in spans]
     return Bin(
         header,
         analysed_volume(bin_id, header, adc),
-        images,
-        _digest(roi, np.array(numbers, np.int64), starts, boxes),
+        {number: crops.image(number, views.__getitem__) for number in crops.first},
+        _digest(roi, np.array(list(crops.first), np.int64), starts, boxes),
         tuple(warnings),
-        float(np.median(pixels[starts])) if crops else None,  # a crop's corner is background
-        float(boxes[:, 1].std()) if crops else None,
+        float(np.median(pixels[starts])) if views else None,  # a crop's corner is background
+        float(boxes[:, 1].std()) if views else None,
     )
 
 

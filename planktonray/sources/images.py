@@ -42,3 +42,10 @@ def _eight_bit(image: Image.Image) -> Pixels:
         return np.asarray(image.convert("L"))
     colour = np.asarray(image.convert("RGB"))
     return np.ascontiguousarray(colour[..., 0]) if (colour == colour[..., :1]).all() else colour
+
+
+def encode_png(pixels: Pixels) -> bytes:
+    """With the grey values as they are, not stretched."""
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, "PNG", compress_level=3)
+    return buffer.getvalue()

@@ -1,5 +1,6 @@
 """Locations: a local path or an fsspec URL, with `archive.zip!/member` for a file inside a zip."""
 
+import io
 import lzma
 import os
 import re
@@ -7,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import BinaryIO
 from urllib.parse import urlsplit
 
 from fsspec import AbstractFileSystem, filesystem
@@ -63,10 +65,6 @@ def open_zip(location: str, stack: ExitStack) -> zipfile.ZipFile:
         raise UnreadableError(f"the zip is cut or damaged: {error}") from None
 
 
-def in_zip(location: str) -> bool:
-    return _ZIP_MEMBER.fullmatch(location) is not None
-
-
 class Reader(ExitStack):
     """Reads whole files. It keeps the last zip open, since parsing a zip's directory is slow."""
 
@@ -80,6 +78,13 @@ class Reader(ExitStack):
         with fs.open(path, "rb", cache_type="none") as file:
             _check_size(file.size, limit)
             return file.read()
+
+    def open(self, location: str) -> BinaryIO:
+        """For reading parts of a file, in rising order."""
+        if _ZIP_MEMBER.fullmatch(location):
+            return io.BytesIO(self.read(location, 2**32))
+        fs, path = resolve(location)
+        return fs.open(path, "rb", block_size=2**22)
 
     def _read_member(self, container: str, member: str, limit: int) -> bytes:
         if not self._zip or self._zip[0] != container:

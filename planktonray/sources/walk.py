@@ -78,6 +78,12 @@ def _folder(
         if not name or _is_clutter(name) or any(map(_is_clutter, between)):
             continue
         location, above = prefix + info["name"], (*folders, *between)
+        if info.get("islink"):  # a listing describes the link, not what it points to
+            try:
+                info = fs.info(info["name"])
+            except OSError:
+                yield Reject(location, "folder", "it is a link that leads nowhere")
+                continue
         if not location.isascii() and location != (shown := location.encode(errors="replace").decode()):
             yield Reject(shown, "folder", "its name is not valid UTF-8; rename it")
         elif info["type"] == "directory":

@@ -66,7 +66,7 @@ class Database:
 
     def table(self, sql: str, like: str | None = None, **parameters: Any) -> pa.Table:
         """The result, with the columns and types of the stored table `like`."""
-        return _conform(self.connection.execute(sql, parameters).to_arrow_table(), like)
+        return _conform(self.connection.sql(sql, params=parameters).to_arrow_table(), like)
 
     def rows(self, sql: str, **parameters: Any) -> list[dict[str, Any]]:
         return self.table(sql, **parameters).to_pylist()
@@ -76,7 +76,7 @@ class Database:
 
     def chunks(self, sql: str, like: str | None = None, size: int = 65536) -> Iterator[pa.Table]:
         """Stream a result. It runs on its own cursor, so it sees SQL views and tables but not Arrow ones."""
-        for batch in self.connection.cursor().execute(sql).to_arrow_reader(size):
+        for batch in self.connection.cursor().sql(sql).to_arrow_reader(size):
             yield _conform(pa.Table.from_batches([batch]), like)
 
 

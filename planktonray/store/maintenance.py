@@ -12,7 +12,7 @@ from planktonray.store.storage import OWN_NAME, Store, checksum, new_id
 from planktonray.store.writer import Writer
 
 TARGET_BYTES = 2**28
-_APPENDED = ("images", "features", "label_history", "label_imports", "evaluations")
+_APPENDED = ("images", "features", "label_history", "label_imports", "evaluations", "alert_examples")
 
 
 def find_damage(store: Store, manifest: Manifest, quick: bool) -> list[str]:

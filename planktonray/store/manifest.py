@@ -1,7 +1,10 @@
 """The manifest: the list of committed files, and the feature sets and banks that they belong to."""
 
 import json
+from bisect import bisect_left
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
+from datetime import datetime
 from typing import Any
 
 from planktonray.errors import StoreError
@@ -68,6 +71,18 @@ class Manifest:
 
     def rows(self, table: str, owner: str | None = None) -> int:
         return sum(file.rows for file in self.select(table, owner))
+
+
+def covering(files: Iterable[File], times: Iterable[datetime | None]) -> list[File]:
+    """The files that can hold a row with one of these times. A null time may be in any non-raw file."""
+    distinct = set(times)
+    marks = sorted(time.isoformat() for time in distinct if time)
+
+    def covers(file: File) -> bool:
+        at = bisect_left(marks, file.first or "~")
+        return (None in distinct and not file.raw) or (at < len(marks) and marks[at] <= (file.last or ""))
+
+    return list(filter(covers, files))
 
 
 def encode(manifest: Manifest) -> bytes:

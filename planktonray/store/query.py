@@ -30,7 +30,7 @@ def select(store: Store, sql: str) -> Iterator[pa.RecordBatchReader]:
             years = {} if everything else _years_read(db, manifest, named, sql)
             db.define(**{view: view_sql(db, manifest, view, years.get(view)) for view in named})
             db.execute("SET lock_configuration = true")
-            yield db.connection.execute(sql).to_arrow_reader(65536)
+            yield db.connection.sql(sql).to_arrow_reader(65536)
         except duckdb.InterruptException:
             raise
         except duckdb.CatalogException as error:

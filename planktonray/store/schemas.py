@@ -100,17 +100,21 @@ SCHEMAS = {
         **_reals("value usual strength fraction per_ml"),
         summary=TEXT,
         instrument_changes=TEXT,
+        examples=pa.list_(TEXT),
         raised=TIME,
     ),
-    "alert_examples": _schema(alert_id=TEXT, image_id=TEXT, png=pa.binary()),
+    "alert_examples": _schema(image_id=TEXT, png=pa.binary()),
     "day_summaries": _schema(
-        bank=TEXT,
         instrument=TEXT,
         day=pa.date32(),
-        **{"class": TEXT},
-        images=BIG,
-        bins=INT,
-        image_ids=pa.list_(TEXT),
+        state=TEXT,  # changes with the day's bins and scores
+        counts=pa.list_(BIG),  # this and the next three have an entry for each class of the bank
+        sampled=pa.list_(INT),
+        scatter=pa.list_(REAL),
+        means=pa.binary(),  # float16, as are the vectors
+        doubtful_ids=pa.list_(TEXT),
+        doubtful_classes=pa.list_(INT),
+        doubtful_scores=pa.list_(REAL),
         vectors=pa.binary(),
     ),
 }

@@ -108,7 +108,7 @@ class Store:
         if (first := next(groups, None)) is None:
             return []
         path = _path(table, "parquet", keys)
-        narrow = [name for name in first.column_names if name not in ("vector", "vectors", "png")]
+        narrow = [name for name in first.column_names if name not in ("vector", "vectors", "means", "png")]
         rows, times = 0, []
         with self.errors(f"write {path}"), self._staged(f"{self.root}/{path}") as file:
             with pq.ParquetWriter(

@@ -1,10 +1,12 @@
 """The SQL views that users query."""
 
 from collections.abc import Collection
+from datetime import date, timedelta
 
+from planktonray.sources.ids import parse_bin_id
 from planktonray.store.corrections import corrected_bins, corrected_images
 from planktonray.store.database import Database
-from planktonray.store.manifest import File, Manifest
+from planktonray.store.manifest import File, Manifest, covering
 
 # View -> the table whose files it reads.
 VIEWS = {
@@ -54,3 +56,15 @@ def view_sql(db: Database, manifest: Manifest, view: str, years: Collection[int 
 
 def define_views(db: Database, manifest: Manifest, *views: str) -> None:
     db.define(**{view: view_sql(db, manifest, view) for view in views})
+
+
+def scores_between(db: Database, manifest: Manifest, bank: str, first: date, last: date) -> str:
+    """A bank's scores on these days and those between, reading no other files."""
+    start, end = first.isoformat(), (last + timedelta(days=1)).isoformat()
+    files, corrections = manifest.select("scores", bank), manifest.select("corrections")
+    corrected = db.scan("corrections", corrections)
+    within = f"time >= '{start}' AND time < '{end}'"
+    moved_in = db.table(f"SELECT bin_id FROM {corrected} WHERE {within}")["bin_id"].to_pylist() if corrections else []
+    holding = set(covering(files, (found.time for text in moved_in if (found := parse_bin_id(text)))))
+    rows = db.scan("scores", [f for f in files if f in holding or (start <= (f.last or "") and (f.first or "") < end)])
+    return f"(FROM {corrected_images(rows, corrected, keep_skipped=False) if corrections else rows} WHERE {within})"

@@ -2,7 +2,6 @@
 
 import hashlib
 import time
-from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -31,18 +30,6 @@ def digest_of(*inputs: object) -> str:
 def among(column: pa.ChunkedArray, values: Collection[str] | pa.Array) -> pa.ChunkedArray:
     wanted = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(list(values), pa.string())
     return pc.is_in(column, wanted)
-
-
-def covering(files: Iterable[File], times: Iterable[datetime | None]) -> list[File]:
-    """The files that can hold a row with one of these times. A null time may be in any non-raw file."""
-    distinct = set(times)
-    marks = sorted(time.isoformat() for time in distinct if time)
-
-    def covers(file: File) -> bool:
-        at = bisect_left(marks, file.first or "~")
-        return (None in distinct and not file.raw) or (at < len(marks) and marks[at] <= (file.last or ""))
-
-    return list(filter(covers, files))
 
 
 def by_year(rows: pa.Table) -> Iterator[tuple[int | None, pa.Table]]:

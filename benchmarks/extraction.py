@@ -1,0 +1,140 @@
+"""Extraction beside its peers, on the same cores, backbone and images: python -m benchmarks.extraction [PART]...
+
+The parts are `peers`, `scaling` and `memory`.
+"""
+
+import json
+import sys
+import tempfile
+import time
+import zipfile
+from itertools import islice
+from pathlib import Path
+
+import torch
+
+import planktonray
+from benchmarks.common import DATA, repeat_real_bins, show, timed
+from benchmarks.peers import CORES, images, in_torch, prepare
+from planktonray.features.compact import token_plan
+from planktonray.features.device import fast_dtype
+from planktonray.features.spec import DEFAULT_MODELS, build_encoder, parse_spec
+from planktonray.features.vit import packed_linear
+
+PAPER = f"paper:{DEFAULT_MODELS['compact']}"
+PEERS = ("timm_float32", "timm_fast", "ray_data", "onnxruntime", "openvino")
+
+
+def extract(source, *options, prefix=()):
+    with tempfile.TemporaryDirectory() as store:
+        run = timed("extract", "--store", store, source, "--json", *options, prefix=prefix)
+        result = json.loads(run.output)
+        return run, result | {"rate": result["images"] / run.seconds, "bytes": planktonray.status(store)["bytes"]}
+
+
+def matmul_ceiling():
+    """FLOP/s of the backbone's largest product, on all cores."""
+    dtype = fast_dtype(torch.device("cpu"))
+    x, layer = (
+        torch.randn(2048, 384).to(dtype),
+        packed_linear(torch.randn(1536, 384).to(dtype), torch.zeros(1536).to(dtype), False),
+    )
+    times = []
+    for _ in range(200):
+        started = time.perf_counter()
+        layer(x)
+        times.append(time.perf_counter() - started)
+    return 2 * 2048 * 384 * 1536 / sorted(times)[20]
+
+
+def thinned(source, target, step):
+    with zipfile.ZipFile(source) as whole, zipfile.ZipFile(target, "w") as part:
+        for name in whole.namelist()[::step]:
+            part.writestr(name, whole.read(name))
+    return target
+
+
+def peers(folder):
+    bins, large, small = repeat_real_bins(folder / "bins", 25_000), DATA / "chaetoceros.zip", DATA / "planktonset22.zip"
+    rows, fastest = [], (0, None)
+    for peer in PEERS:
+        result = json.loads(timed(peer, bins, large, small, module="benchmarks.peers").output.splitlines()[-1])
+        rows.append([peer, result["settings"], *result["rates"], result["setup"]])
+        fastest = max(fastest, (result["rates"][0], result["setup"]), key=lambda one: one[0])
+    show("Peers once warm, images/s", ["peer", "settings", "bins", "chaetoceros", "small JPEGs", "set-up s"], rows)
+
+    inputs = [
+        ("compact", bins),
+        ("compact", large),
+        ("compact", small),
+        (PAPER, repeat_real_bins(folder / "fewer", 3000)),
+        (PAPER, thinned(large, folder / "large.zip", 2)),
+        (PAPER, thinned(small, folder / "small.zip", 11)),
+    ]
+    ours = []
+    for features, source in inputs:
+        run, result = extract(source, "--features", features)
+        stages = [result["seconds"][stage] / result["actors"] for stage in ("read", "model", "write")]
+        peer_whole = result["images"] / (fastest[1] + result["images"] / fastest[0])
+        ours.append(
+            [features[:7], source.name, result["images"], result["rate"], result["images"] / stages[1], peer_whole]
+            + [run.seconds - sum(stages[1:]), *stages, result["bytes"] / result["images"]]
+        )
+    header = [
+        "recipe",
+        "input",
+        "images",
+        "images/s",
+        "once warm",
+        "fastest peer with set-up",
+        "start-up s",
+        "read s",
+        "resize + model s",
+        "write s",
+    ]
+    show("planktonray, whole command (reading overlaps the model)", [*header, "bytes/image"], ours)
+
+    sample = list(islice(images(bins), 300))
+    flop = sum(token_plan(*image.shape, 14)[0] for image in sample) / len(sample) * 10 * 24 * 384**2
+    ceiling, rate = matmul_ceiling(), ours[0][3]
+    print(f"\ncompact on bins: {rate / fastest[0]:.1f}x the fastest peer, {rate / rows[0][2]:.1f}x timm in float32")
+    print(f"matmul ceiling {ceiling / 1e9:.0f} GFLOP/s, of which the whole command reaches {rate * flop / ceiling:.0%}")
+    sample = sample[::3] + [image for source in (large, small) for image in islice(images(source), 0, 1200, 24)]
+    exact = in_torch(torch.float32)
+    reference = torch.cat([torch.from_numpy(exact(prepare(sample[at : at + 8]))) for at in range(0, len(sample), 8)])
+    cosine = torch.cosine_similarity(torch.from_numpy(build_encoder(parse_spec(PAPER)).encode(sample)), reference)
+    print(
+        f"paper against timm in float32 on {len(sample)} images: cosine {cosine.min():.5f} at least, {cosine.mean():.5f} on average"
+    )
+
+
+def scaling(folder):
+    bins = repeat_real_bins(folder / "scaling", 25_000)
+    rows = []
+    for cores in (1, CORES):
+        run, result = extract(bins, prefix=("taskset", "-c", f"0-{cores - 1}"))
+        rows.append(
+            [
+                cores,
+                result["actors"],
+                result["rate"],
+                result["rate"] / (rows[0][2] if rows else result["rate"]),
+                run.driver_mb,
+                run.largest_mb,
+            ]
+        )
+    show("25,200 ROIs", ["cores", "actors", "images/s", "speed-up", "driver MB", "largest process MB"], rows)
+
+
+def memory(folder):
+    rows = []
+    for count in (25_000, 250_000):
+        run, result = extract(repeat_real_bins(folder / str(count), count))
+        rows.append([result["images"], result["rate"], run.driver_mb, run.largest_mb])
+    show("Peak memory", ["images", "images/s", "driver MB", "largest process MB"], rows)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in sys.argv[1:] or ("peers", "scaling", "memory"):
+            globals()[part](Path(scratch))

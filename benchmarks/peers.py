@@ -1,0 +1,181 @@
+"""One peer at 224 px, with its best settings: python -m benchmarks.peers PEER SOURCE...
+
+It prints JSON: images a second on each source once it is warm, reading and resizing included, and
+its set-up time.
+"""
+
+import json
+import os
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle, islice
+
+import numpy as np
+import psutil
+import timm
+import torch
+from PIL import Image
+
+import planktonray
+from planktonray.features.device import fast_dtype
+from planktonray.features.spec import DEFAULT_MODELS
+from planktonray.sources.bins import read_bin
+from planktonray.sources.images import MAX_BYTES, decode_image
+from planktonray.sources.listing import FoundBin, list_source
+from planktonray.sources.locations import Reader
+
+CORES = len(os.sched_getaffinity(0))
+MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+SECONDS = 5
+
+
+def images(source):
+    with Reader() as reader:
+        for item in cycle(list(list_source(source, ()))):
+            if isinstance(item, FoundBin):
+                yield from read_bin(item.files, reader).images.values()
+            else:
+                yield decode_image(reader.read(item.location, MAX_BYTES))
+
+
+def prepare(batch):
+    squashed = [Image.fromarray(image).resize((224, 224), Image.Resampling.BILINEAR).convert("RGB") for image in batch]
+    return np.ascontiguousarray(((np.stack(squashed) / np.float32(255) - MEAN) / STD).transpose(0, 3, 1, 2))
+
+
+def model():
+    return timm.create_model(DEFAULT_MODELS["compact"], pretrained=True, num_classes=0, img_size=224).eval()
+
+
+def in_torch(dtype):
+    module = model().to(dtype)
+
+    @torch.inference_mode()
+    def run(x):
+        return module(torch.from_numpy(x).to(dtype)).float().numpy()
+
+    return run
+
+
+# Each peer yields its settings: a name, the batch size, how many calls run at once, and the function.
+def timm_float32():
+    run = in_torch(torch.float32)
+    yield from ((f"batch {size}", size, 1, run) for size in (8, 32))
+
+
+def timm_fast():
+    run = in_torch(fast_dtype(torch.device("cpu")))
+    yield from ((f"batch {size}", size, 1, run) for size in (8, 32))
+
+
+def onnxruntime():
+    import onnxruntime as ort
+
+    ort.disable_telemetry_events()
+    with tempfile.TemporaryDirectory() as folder:
+        shapes = ({0: torch.export.Dim("batch")},)
+        torch.onnx.export(
+            model(), (torch.zeros(2, 3, 224, 224),), f"{folder}/m.onnx", dynamic_shapes=shapes, verbose=False
+        )
+        for size, streams in ((1, CORES), (8, 1)):
+            options = ort.SessionOptions()
+            options.intra_op_num_threads = CORES // streams
+            session = ort.InferenceSession(f"{folder}/m.onnx", options)
+            yield (
+                f"batch {size}, {streams} streams",
+                size,
+                streams,
+                lambda x, s=session: s.run(None, {s.get_inputs()[0].name: x})[0],
+            )
+
+
+def openvino():
+    sys.modules["openvino_telemetry"] = None  # its import then fails, and OpenVINO uses a stub
+    import openvino as ov
+
+    converted = ov.convert_model(model(), example_input=torch.zeros(1, 3, 224, 224))
+    for size, streams in ((1, CORES), (4, CORES), (4, 1)):
+        converted.reshape([size, 3, 224, 224])
+        compiled = ov.Core().compile_model(converted, "CPU", {"NUM_STREAMS": streams, "INFERENCE_NUM_THREADS": CORES})
+        local = threading.local()
+
+        def run(x, compiled=compiled, local=local):
+            if not hasattr(local, "request"):
+                local.request = compiled.create_infer_request()
+            return local.request.infer(x)[0]
+
+        yield f"batch {size}, {streams} streams", size, streams * 2, run
+
+
+def speed(source, size, streams, run, seconds):
+    stream = images(source)
+    with ThreadPoolExecutor(streams) as pool:
+
+        def some(batches):
+            return (
+                len(
+                    list(
+                        pool.map(
+                            lambda batch: run(prepare(batch)), [list(islice(stream, size)) for _ in range(batches)]
+                        )
+                    )
+                )
+                * size
+            )
+
+        some(streams)
+        started, done = time.perf_counter(), 0
+        while time.perf_counter() - started < seconds:
+            done += some(max(1, 12 * streams // size))
+    return done / (time.perf_counter() - started)
+
+
+class Predictor:
+    def __init__(self):
+        self.run = in_torch(fast_dtype(torch.device("cpu")))
+
+    def __call__(self, batch):
+        shaped = [
+            np.frombuffer(data, np.uint8).reshape(shape)
+            for data, shape in zip(batch["pixels"], json.loads(f"[{','.join(batch['shape'])}]"), strict=True)
+        ]
+        return {"vector": self.run(prepare(shaped)), "at": np.full(len(shaped), time.time())}
+
+
+def ray_data(sources):
+    """The documented recipe: `map_batches` with a class, on a pool of actors."""
+    rates = []
+    with planktonray.session():
+        import ray.data
+
+        ray.data.DataContext.get_current().enable_progress_bars = False
+        for source in sources:
+            rows = [
+                {"pixels": image.tobytes(), "shape": str(list(image.shape))} for image in islice(images(source), 256)
+            ]
+            dataset = ray.data.from_items(rows, override_num_blocks=32)
+            pool = ray.data.ActorPoolStrategy(size=CORES)
+            times = np.sort(
+                [row["at"] for row in dataset.map_batches(Predictor, batch_size=8, compute=pool, num_cpus=1).take_all()]
+            )
+            rates.append((len(times) - 64) / (times[-1] - times[63]))  # once all actors are warm
+    return {"settings": f"{CORES} actors, batch 8", "rates": rates, "setup": None}
+
+
+def main(peer, *sources):
+    if peer == "ray_data":
+        return ray_data(sources)
+    tried, setup = [], None
+    for name, *setting in globals()[peer]():
+        setup = setup or time.time() - psutil.Process().create_time()
+        tried.append((speed(sources[0], *setting, SECONDS / 2), name, setting))
+    _, name, setting = max(tried, key=lambda one: one[0])
+    rates = [speed(source, *setting, SECONDS) for source in sources]
+    return {"settings": name, "rates": rates, "setup": setup}
+
+
+if __name__ == "__main__":
+    print(json.dumps(main(*sys.argv[1:])))

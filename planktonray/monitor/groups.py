@@ -1,0 +1,92 @@
+"""An emerging group: doubtful images that resemble each other and nothing seen before.
+
+If nothing is new, the nearest neighbours of today's anomalies are spread over the past and the labelled
+images in proportion. If they are nearly all recent, something has arrived.
+"""
+
+from collections.abc import Sequence
+from datetime import date
+
+import numpy as np
+
+from planktonray.monitor.episodes import Episode, merge_days
+from planktonray.monitor.summaries import DOUBTFUL_BELOW, DaySummary, unit
+from planktonray.records import Array
+
+_WINDOWS, _FULL_DAYS = (1, 3, 7, 14), 40  # sampled days
+_OLDER_IMAGES, _FEWEST_DAYS = 4000, 3
+_NEIGHBOURS = (5, 10, 20, 40)
+_CHANCE = 5e-4  # that an ordinary day holds so surprising an image
+_LEAST_RECENT, _FEWEST_ANOMALIES = 0.6, 3
+_SAME_GROUP = 0.55  # cosine distance
+
+
+def group_episodes(days: Sequence[DaySummary], labelled: Array, since: date = date.min) -> list[Episode]:
+    """`labelled` are vectors of the known classes."""
+    labelled = unit(labelled)
+    ends = (end for end, day in enumerate(days, 1) if day.day >= since)
+    return merge_days([_find(days[:end], labelled) if end > _FEWEST_DAYS else None for end in ends])
+
+
+def _find(days: Sequence[DaySummary], labelled: Array) -> Episode | None:
+    from scipy.special import bdtrc
+
+    today = days[-1]
+    seeds = np.flatnonzero(today.doubtful_scores < DOUBTFUL_BELOW / 2)
+    older = max(1, _OLDER_IMAGES // max(1, len(days) - _FULL_DAYS))
+    taken = [(age, day, day.vectors[: None if age < _FULL_DAYS else older]) for age, day in enumerate(reversed(days))]
+    ages = np.concatenate(
+        [*(np.full(len(vectors), age) for age, _, vectors in taken), np.full(len(labelled), len(days))]
+    )
+    if not len(seeds) or len(ages) <= _NEIGHBOURS[-1]:
+        return None
+    pool = np.concatenate([unit(np.concatenate([vectors for _, _, vectors in taken])), labelled])
+    similarity = pool[seeds] @ pool.T  # today's images come first in the pool
+    similarity[np.arange(len(seeds)), seeds] = -2
+    nearest = np.argpartition(-similarity, _NEIGHBOURS[-1] - 1, axis=1)[:, : _NEIGHBOURS[-1]]
+    nearest = np.take_along_axis(nearest, np.argsort(-np.take_along_axis(similarity, nearest, 1), 1), 1)
+
+    last = days[-_FULL_DAYS:]
+    counts = np.array([day.counts for day in reversed(last)])
+    # Only about a quarter of the labelled images are as doubtful as the pool's, and so near enough to matter.
+    size = len(ages) - 0.75 * len(labelled)
+    best: tuple[float, int, int, int] = (1, 0, 0, 0)
+    for window in (window for window in _WINDOWS if window <= len(days) - _FEWEST_DAYS):
+        # In a bloom of a known class, that class's doubtful images are mostly recent too.
+        by_class = counts[:window].sum(0) / counts.sum(0).clip(1) * (ages < len(last)).sum() / size
+        share = np.maximum((ages < window).sum() / size, by_class[today.doubtful_classes[seeds]]).clip(max=1)
+        recent = (ages[nearest] < window).cumsum(1)
+        for k in _NEIGHBOURS:
+            chance = np.where(recent[:, k - 1] >= _LEAST_RECENT * k, bdtrc(recent[:, k - 1] - 1, k, share), 1)
+            best = min(best, (float(chance.min()) * len(seeds), int(chance.argmin()), k, window))
+    chance, seed, k, window = best
+    if chance > _CHANCE:
+        return None
+    members = [seeds[seed], *(index for index in nearest[seed, :k] if ages[index] < window)]
+    ids = [image_id for _, day, _ in taken[:window] for image_id in day.doubtful_ids]
+    anomalies = int((np.concatenate([day.doubtful_scores for _, day, _ in taken[:window]])[members] < 0).sum())
+    if anomalies < _FEWEST_ANOMALIES:
+        return None
+    summary = (
+        f"{len(members)} recent images, {anomalies} of them anomalous, resemble each other and nothing seen before."
+    )
+    strength, examples = -float(np.log10(max(chance, 1e-300))), tuple(ids[index] for index in members)
+    new = int((ages[members] == 0).sum())
+    return Episode("group", today.day, today.day, today.day, len(members), 0, strength, summary, new, None, examples)
+
+
+def by_likeness(vectors: Array) -> list[Array]:
+    """Indices in groups of look-alikes, the largest first and each with its most typical member first.
+
+    Images that resemble fewer than two others form the last group, which may be empty.
+    """
+    from scipy.cluster.hierarchy import fcluster, linkage
+
+    if len(vectors) < 3:
+        return [np.arange(len(vectors))]
+    vectors = unit(vectors)
+    numbers = fcluster(linkage(vectors, "average", "cosine").clip(0), _SAME_GROUP, "distance")
+    sizes = np.bincount(numbers)
+    groups = [np.flatnonzero(numbers == number) for number in np.argsort(-sizes, kind="stable") if sizes[number] >= 3]
+    groups = [group[np.argsort(-vectors[group] @ vectors[group].mean(0))] for group in groups]
+    return [*groups, np.flatnonzero(sizes[numbers] < 3)]

@@ -1,0 +1,38 @@
+"""A store's status as text."""
+
+from typing import Any
+
+Row = dict[str, Any]
+
+
+def size_text(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"
+
+
+def status_text(status: Row) -> str:
+    lines = [
+        f"Store     {status['store']} ({status['files']:,} files, {size_text(status['bytes'])})",
+        *(f"Source    {place} ({' and '.join(roles)})" for place, roles in status["sources"].items()),
+        f"Bins      {', '.join(f'{count:,} {state}' for state, count in status['bins'].items())}",
+        f"Images    {status['images']:,}",
+        f"Labels    {status['labels']:,} in {status['classes']:,} classes",
+        *(
+            f"Features  {name}: {one['vectors']:,} vectors of {one['dimension']:,} values"
+            for name, one in status["feature_sets"].items()
+        ),
+        *(
+            f"Bank      {name}{' (current)' * (name == status['current_bank'])}: {bank['settings']['detector']} on "
+            f"{bank['feature_set']}, {len(bank['classes'])} classes, {bank['scored']:,} images scored"
+            for name, bank in status["banks"].items()
+        ),
+        f"Alerts    {status['alerts']:,}",
+        f"Rejects   {status['failed']:,} failed, {status['warnings']:,} warnings",
+        *(f"  {failure['source']}: {failure['reason']}" for failure in status["failures"]),
+    ]
+    if status["failed"] > len(status["failures"]):
+        lines.append("  The rejects view lists them all.")
+    return "\n".join(lines)

@@ -1,0 +1,83 @@
+"""Reading stored images back from the archive."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import pyarrow as pa
+
+from planktonray.errors import UnreadableError
+from planktonray.pipeline.plan_images import image_job
+from planktonray.pipeline.reading import read_images
+from planktonray.pipeline.shards import ImageJob
+from planktonray.pipeline.vectors import files_holding
+from planktonray.records import Pixels
+from planktonray.sources.bins import BinFiles
+from planktonray.sources.listing import FoundBin, list_source
+from planktonray.sources.locations import Reader
+from planktonray.sources.walk import Entry
+from planktonray.store.database import connect
+from planktonray.store.manifest import Manifest
+from planktonray.store.storage import Store
+
+
+class Archive:
+    """`moved_to` are further places to look for images that are no longer where they were read."""
+
+    def __init__(self, store: Store, manifest: Manifest, moved_to: Sequence[str] = ()) -> None:
+        self.store, self.manifest, self.moved_to = store, manifest, moved_to
+
+    def read(self, ids: Collection[str]) -> Iterator[tuple[str, Pixels | Exception]]:
+        """In the order that is fastest to read."""
+        jobs = self.locate(ids)
+        for image_id in set(ids) - {job.facts["image_id"] for job in jobs}:
+            yield image_id, UnreadableError("the store has no such image")
+        with Reader() as reader:
+            lost = []
+            for job, pixels in read_images(jobs, reader):
+                if isinstance(pixels, Exception) and self.moved_to:
+                    lost.append(self._relocated(job))
+                else:
+                    yield job.facts["image_id"], pixels
+            yield from ((job.facts["image_id"], pixels) for job, pixels in read_images(lost, reader))
+
+    def locate(self, ids: Collection[str]) -> list[ImageJob]:
+        manifest = self.manifest
+        with connect(self.store) as db:
+            db.define(
+                wanted=pa.table({"image_id": pa.array(list(ids), pa.string())}),
+                images=db.scan("images", files_holding(manifest, "images", None, ids)),
+                bins=db.scan("bins", files_holding(manifest, "bins", None, ids)),
+                files=db.scan("files", manifest.select("files")),
+            )
+            rows = db.rows("""
+                SELECT i.* REPLACE (coalesce(f.source, i.source) AS source), b.source AS roi_source, hdr_source, adc_source
+                FROM images i SEMI JOIN wanted USING (image_id) LEFT JOIN bins b ON b.bin_id = i.bin_id AND b.source = i.source
+                LEFT JOIN (SELECT image_id, min(source) AS source FROM files SEMI JOIN wanted USING (image_id) GROUP BY ALL) f
+                    ON f.image_id = i.image_id AND b.source IS NOT NULL
+                ORDER BY roi_source, i.source, roi
+            """)
+        return list(map(image_job, rows))
+
+    @cached_property
+    def _elsewhere(self) -> tuple[dict[str, BinFiles], dict[str, list[Entry]]]:
+        bins: dict[str, BinFiles] = {}
+        files: dict[str, list[Entry]] = {}
+        for item in (item for root in self.moved_to for item in list_source(root, ())):
+            if isinstance(item, FoundBin) and not item.missing:
+                bins[item.files.id.text] = item.files
+            elif isinstance(item, Entry):
+                files.setdefault(item.name, []).append(item)
+        return bins, files
+
+    def _relocated(self, job: ImageJob) -> ImageJob:
+        bins, files = self._elsewhere
+        old = job.facts["source"]
+        if job.raw and (raw := bins.get(job.raw.id.text)):
+            return replace(job, raw=raw, facts=job.facts | {"source": raw.roi})
+        # The same name may stand for different images in different folders, so those must match as well.
+        plain = old.replace(".zip!/", "/")
+        same = [
+            e for e in files.get(old.rpartition("/")[2], ()) if plain.endswith("/".join(("", *e.folders[-2:], e.name)))
+        ]
+        return replace(job, facts=job.facts | {"source": same[0].location}) if len(same) == 1 else job
