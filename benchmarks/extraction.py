@@ -77,8 +77,17 @@ def peers(folder):
         stages = [result["seconds"][stage] / result["actors"] for stage in ("read", "model", "write")]
         peer_whole = result["images"] / (fastest[1] + result["images"] / fastest[0])
         ours.append(
-            [features[:7], source.name, result["images"], result["rate"], result["images"] / stages[1], peer_whole]
-            + [run.seconds - sum(stages[1:]), *stages, result["bytes"] / result["images"]]
+            [
+                features[:7],
+                source.name,
+                result["images"],
+                result["rate"],
+                result["images"] / stages[1],
+                peer_whole,
+                run.seconds - sum(stages[1:]),
+                *stages,
+                result["bytes"] / result["images"],
+            ]
         )
     header = [
         "recipe",

@@ -34,7 +34,7 @@ SECONDS = 5
 
 def images(source):
     with Reader() as reader:
-        for item in cycle(list(list_source(source, ()))):
+        for item in cycle(list(list_source(str(source), ()))):
             if isinstance(item, FoundBin):
                 yield from read_bin(item.files, reader).images.values()
             else:

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from planktonray.api.monitoring import alerts, alerts_from_counts, report
     from planktonray.api.queries import files, sql, sql_stream, status, verify
     from planktonray.api.review import compare_banks, export, label, metadata, similar
+    from planktonray.api.routines import retrain, site
     from planktonray.api.stages import estimate, extract, run, score, train
     from planktonray.api.upkeep import optimize, use_bank
     from planktonray.cluster.session import session
@@ -22,6 +23,7 @@ _MODULES = {
     "api.monitoring": "alerts alerts_from_counts report",
     "api.queries": "files sql sql_stream status verify",
     "api.review": "compare_banks export label metadata similar",
+    "api.routines": "retrain site",
     "api.stages": "estimate extract run score train",
     "api.upkeep": "optimize use_bank",
     "cluster.session": "session",

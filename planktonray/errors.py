@@ -14,7 +14,11 @@ class UnreadableError(InputError):
 
 
 class StoreError(PlanktonrayError):
-    """The store is absent, busy, damaged or of a newer format."""
+    """The store is absent, damaged or of a newer format."""
+
+
+class BusyError(StoreError):
+    """Another job is writing to the store."""
 
 
 class ClusterError(PlanktonrayError):

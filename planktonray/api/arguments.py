@@ -32,7 +32,12 @@ Names = str | Sequence[str]
 
 @contextmanager
 def job(store: Location, address: str | None, wait: float, create: bool = False) -> Iterator[tuple[Writer, Cluster]]:
-    with writing(Store(store), create) as writer, Cluster(address, wait) as cluster:
+    opened = Store(store)
+    if "/runtime_resources/working_dir_files/" in opened.location:
+        raise InputError(
+            "A Ray job runs in a temporary copy of its folder. Give the store as an absolute path or a URL."
+        )
+    with writing(opened, create) as writer, Cluster(address, wait) as cluster:
         yield writer, cluster
 
 

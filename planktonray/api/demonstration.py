@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
+from planktonray.api.measuring import evaluate
+from planktonray.api.monitoring import alerts, report
 from planktonray.api.queries import sql
 from planktonray.api.stages import Run, run
+from planktonray.cluster.session import session
 from planktonray.errors import InputError
 from planktonray.pipeline.progress import log
 from planktonray.records import Location
@@ -20,6 +24,8 @@ class Demo:
     store: Path
     run: Run
     months: pa.Table  # the result of QUERY
+    episodes: list[dict[str, Any]]
+    report: str
 
 
 def demo(folder: Location = "planktonray-demo", *, drift: bool = False, address: str | None = None) -> Demo:
@@ -38,5 +44,9 @@ def demo(folder: Location = "planktonray-demo", *, drift: bool = False, address:
     log.info(f"The demo's data are synthetic: drawn shapes in the real IFCB raw format, in {folder}.")
     if not (folder / "store").exists():
         generate(folder, drift)
-    result = run(folder / "store", folder / "archive", labels=folder / "labels", address=address)
-    return Demo(folder / "store", result, sql(folder / "store", QUERY))
+    store = folder / "store"
+    with session(address):
+        result = run(store, folder / "archive", labels=folder / "labels")
+        evaluate(store)
+        evaluate(store, across_years=True)
+    return Demo(store, result, sql(store, QUERY), alerts(store).episodes, report(store, folder / "report.html"))

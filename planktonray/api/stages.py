@@ -6,12 +6,14 @@ from typing import Any
 
 from planktonray.api import arguments
 from planktonray.api.arguments import Locations, Names, Years, job
+from planktonray.api.monitoring import use_rules
 from planktonray.cluster.session import Cluster
 from planktonray.cluster.sizing import Resources
 from planktonray.pipeline import estimate as estimating
 from planktonray.pipeline import extract as extracting
 from planktonray.pipeline import score as scoring
 from planktonray.pipeline import train as training
+from planktonray.pipeline.alerts import update_alerts
 from planktonray.pipeline.estimate import Estimate
 from planktonray.pipeline.extract import Extraction, Request
 from planktonray.pipeline.progress import log
@@ -123,14 +125,16 @@ def run(
     detector: str | None = None,
     accept: float | None = None,
     label_map: Location | None = None,
+    watch: Location | None = None,
     address: str | None = None,
     wait: float = 60,
     **options: Any,
 ) -> Run:
-    """Extract, train and score: only what is missing. `options` are those of `extract`."""
+    """Extract, train, score and raise alerts: only what is missing. `options` are those of `extract`."""
     asked = arguments.request(archives, labels, **options)
     with job(store, address, wait, create=bool(asked.sources)) as (writer, cluster):
         arguments.use_label_map(writer, label_map)
+        use_rules(writer, watch)
         plan = arguments.training(writer.manifest, features, None, inherit=True, detector=detector, accept=accept)
         asked = arguments.with_known_sources(asked, writer.manifest)
         extraction = extracting.extract(writer, cluster, plan.feature_sets, asked)
@@ -140,4 +144,4 @@ def run(
         if not (bank := writer.manifest.current_bank):
             log.warning("Nothing is scored, because the store has no labels. Give a labelled set with --labels.")
             return Run(extraction, None, 0, [])
-        return Run(extraction, bank, scoring.score(writer, cluster, bank), [])
+        return Run(extraction, bank, scoring.score(writer, cluster, bank), update_alerts(writer, cluster))

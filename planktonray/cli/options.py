@@ -69,6 +69,10 @@ RefitProjection = Annotated[
     bool, Option("--refit-projection", help="Refit the paper's PCA too when a class is left out. The paper does not.")
 ]
 Unknown = Annotated[str, Option(metavar="CLASS,...", help="Withhold these classes from everything that is fitted.")]
+Bank = Annotated[str | None, Option(metavar="NAME", help="Default: the current bank.")]
+Watch = Annotated[str | None, Option(metavar="FILE", help="A table `class,per_ml` of limits. The store keeps it.")]
+FailOnNew = Annotated[bool, Option("--fail-on-new", help="Exit with code 4 if there is a new alert episode.")]
+MovedTo = Annotated[list[str] | None, Option("--archive", help="The new place of a source that has moved. Repeatable.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 

@@ -1,13 +1,17 @@
 """demo, run, extract, train and score."""
 
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import planktonray
 from planktonray.cli import options as o
+from planktonray.cli.monitoring import episodes_text
 from planktonray.cli.options import app, exit_if_failed
+
+if TYPE_CHECKING:
+    from planktonray.api.stages import Run
 
 
 @app.command()
@@ -24,6 +28,7 @@ def demo(
     print("The data are synthetic. A shape that no label covers appears in August 2023:\n")
     print(f'planktonray sql --store {result.store} "{QUERY}"\n')
     print(format_table(result.months.column_names, (list(row.values()) for row in result.months.to_pylist())))
+    print(f"\n{episodes_text(result.episodes)}\n\nOpen the report: {result.report}")
 
 
 @app.command()
@@ -35,6 +40,8 @@ def run(
     detector: o.Detector = None,
     accept: o.Accept = None,
     label_map: o.LabelMap = None,
+    watch: o.Watch = None,
+    fail_on_new: o.FailOnNew = False,
     weights: o.Weights = None,
     since: o.Since = None,
     until: o.Until = None,
@@ -55,6 +62,7 @@ def run(
         detector=detector,
         accept=accept,
         label_map=label_map,
+        watch=watch,
         weights=weights,
         since=since,
         until=until,
@@ -64,9 +72,19 @@ def run(
         address=address,
         wait=wait,
     )
+    finish_run(result, fail_on_new)
+
+
+def finish_run(result: "Run", fail_on_new: bool) -> None:
     scored = f", {result.scored:,} scored with {result.bank}" if result.bank else ""
     print(f"{result.extraction.images:,} images extracted{scored}.")
-    exit_if_failed(result.extraction.failed)
+    if result.new_alerts:
+        print(f"New alert episodes:\n{episodes_text(result.new_alerts)}")
+    try:
+        exit_if_failed(result.extraction.failed)
+    finally:  # an episode is new only once, whereas a failure is reported again by the next run
+        if fail_on_new and result.new_alerts:
+            raise Exit(o.EXIT_NEW_ALERT)
 
 
 @app.command()
@@ -160,7 +178,7 @@ def train(
 @app.command()
 def score(
     store: o.Store,
-    bank: Annotated[str | None, Option(metavar="NAME", help="Default: the current bank.")] = None,
+    bank: o.Bank = None,
     address: o.Address = None,
     wait: o.Wait = 60,
 ) -> None:

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 REAL_HOME = "PLANKTONRAY_REAL_HOME"
-_QUIET = {
+QUIET = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this selects loopback on Linux too
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
@@ -41,7 +41,7 @@ def restore_home() -> None:
 @contextmanager
 def private_ray() -> Iterator[None]:
     with ExitStack() as stack:
-        stack.enter_context(environment(**_QUIET, RAY_AUTH_TOKEN=secrets.token_hex(32)))
+        stack.enter_context(environment(**QUIET, RAY_AUTH_TOKEN=secrets.token_hex(32)))
         import ray
         from ray._private import ray_constants
         from ray._raylet import AuthenticationTokenLoader

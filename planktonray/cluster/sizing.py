@@ -35,7 +35,7 @@ def choose_slot(nodes: list[Node], resources: Resources, most: int) -> Slot:
     gpus = resources.gpus if resources.gpus is not None else float(any(node.gpus for node in nodes))
     usable = [node for node in nodes if node.cpus and node.gpus >= gpus]
     if resources.threads or not usable:
-        return Slot(resources.threads or 1, gpus)
+        return Slot(resources.threads or (max(1, int(_CPUS_PER_GPU * gpus))), gpus)
     if gpus:
         return Slot(max(1, int(min(_CPUS_PER_GPU, *(node.cpus * gpus / node.gpus for node in usable)))), gpus)
     each = -(-min(most, resources.actors or most) // len(usable))

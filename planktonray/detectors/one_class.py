@@ -89,7 +89,7 @@ def _svm_scorer(detectors: Sequence[Arrays]) -> Scorer:
 def _fit_lof(z: Array, contaminations: Sequence[float], seed: int) -> list[Arrays]:
     from sklearn.neighbors import LocalOutlierFactor
 
-    lof = LocalOutlierFactor(novelty=True).fit(z)
+    lof = LocalOutlierFactor(min(20, len(z) - 1), novelty=True).fit(z)
     distances, neighbours = lof.kneighbors()
     reach = distances[:, -1]
     density = 1 / (np.maximum(distances, reach[neighbours]).mean(1) + 1e-10)

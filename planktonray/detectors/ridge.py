@@ -23,8 +23,7 @@ _TASK_ROWS = 10_000
 
 def fit(train: Part, seed: int, tasks: TaskMap) -> Arrays:
     x, y = train.x, train.y
-    # Centring a single class on its own mean would leave it no direction.
-    arrays = {"centre": class_means(x, y).mean(0) * (y.max() > 0), "spread": spread(x)}
+    arrays = {"centre": class_means(x, y).mean(0), "spread": spread(x)}
     x -= arrays["centre"]
     x /= arrays["spread"]
     arrays |= fit_whitening(unit_rows(x), y, COMPONENTS, SHRINKAGE)
@@ -44,10 +43,11 @@ def fit(train: Part, seed: int, tasks: TaskMap) -> Arrays:
         for square, product in tasks(_normal_equations, landmarks, ((z[s], targets[s], weights[s]) for s in spans)):
             left, right = left + square, right + product
     solution = scipy.linalg.cho_solve(scipy.linalg.cho_factor(left, overwrite_a=True), right)
+    several = bool(y.max() > 0)  # a single class has no direction, and distance alone decides
     return arrays | {
         "landmarks": landmarks,
-        "weights": ((1 - COSINE_SHARE) * solution).astype(np.float32),
-        "means": COSINE_SHARE * unit_rows(class_means(z, y)),
+        "weights": (several * (1 - COSINE_SHARE) * solution).astype(np.float32),
+        "means": several * COSINE_SHARE * unit_rows(class_means(z, y)),
         "gamma": np.array([GAMMA], np.float32),
         "distance_share": np.array([DISTANCE_SHARE], np.float32),
     }

@@ -1,6 +1,7 @@
 """Finding a timm model's weights, and turning a plain ViT into our own compact form."""
 
 import hashlib
+import logging
 import os
 import uuid
 from contextlib import suppress
@@ -55,7 +56,12 @@ def load_timm(name: str, weights: str | None, **options: Any) -> nn.Module:
     file = weights or _download(name)
     try:
         overlay = {"file": file, "custom_load": file.endswith(".npz")}
-        return _create(name, pretrained=True, pretrained_cfg_overlay=overlay, **options)
+        model = _create(name, pretrained=True, pretrained_cfg_overlay=overlay, **options)
+        # timm leaves weights that a file lacks random, without a word. Two loads then differ.
+        again = _create(name, pretrained=True, pretrained_cfg_overlay=overlay, **options) if weights else None
+        if again and weights_digest(again) != weights_digest(model):
+            raise ValueError("some of the model's tensors are not in it")
+        return model
     except (TypeError, ModelError):
         raise
     except Exception as error:
@@ -65,6 +71,7 @@ def load_timm(name: str, weights: str | None, **options: Any) -> nn.Module:
 def _create(name: str, **options: Any) -> nn.Module:
     import timm
 
+    logging.getLogger("timm").setLevel(logging.ERROR)
     if not timm.is_model(name):
         raise ModelError(f"timm has no model named {name}.")
     try:

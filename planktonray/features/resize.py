@@ -55,8 +55,15 @@ def resize(images: Sequence[Pixels], height: int, width: int, kernel: Filter, de
         slot[: image.shape[0], : image.shape[1]] = image
     pixels = upload(buffer, device).double()
     pixels = pixels[:, None] if pixels.ndim == 3 else pixels.permute(0, 3, 1, 2)
-    pixels = _whole(pixels @ _weights(sizes[:, 1], width, kernel, device).transpose(2, 3))
-    return _whole(_weights(sizes[:, 0], height, kernel, device) @ pixels.double()).float()
+    down, across = _weights(sizes[:, 0], height, kernel, device), _weights(sizes[:, 1], width, kernel, device).mT
+    # The order of the two passes shows in the rounding. Pillow 13 goes down first where that saves much work.
+    down_first = sizes[:, 0] - height > np.maximum(0, 2 * (sizes[:, 1] - width))
+    usual = None if down_first.all() else _whole(down @ _whole(pixels @ across).double())
+    if usual is not None and not down_first.any():
+        return usual.float()
+    other = _whole(_whole(down @ pixels).double() @ across)
+    chosen = upload(torch.from_numpy(down_first), device)[:, None, None, None]
+    return (other if usual is None else torch.where(chosen, other, usual)).float()
 
 
 def _bounded(image: Pixels) -> Pixels:

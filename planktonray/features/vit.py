@@ -110,9 +110,7 @@ class Trunk:
         linear = packed_linear if packs and torch.backends.mkldnn.is_available() and not training else plain_linear
 
         def layer(block: int, name: str) -> Linear:
-            # Background tokens enter nearly alike, and rounding the first product would blur them.
-            precision = torch.float32 if (block, name) == (0, "qkv") else dtype
-            weight, bias = (vit.tensors[f"{block}.{name}.{part}"].to(device, precision) for part in ("weight", "bias"))
+            weight, bias = (vit.tensors[f"{block}.{name}.{part}"].to(device, dtype) for part in ("weight", "bias"))
             return linear(weight, bias, name == "fc1")
 
         self.blocks = [[layer(block, name) for name in _LAYERS] for block in range(depth)]
@@ -122,24 +120,23 @@ class Trunk:
 
     def states(self, x: Tensor, class_token_only: bool = False) -> Iterator[Tensor]:
         """The normalised tokens after each block. The last block can skip all but the class token."""
-        normalised, x = self.normalise(x), x.to(self.dtype)
+        normalised, x = self.normalise(x).to(self.dtype), x.to(self.dtype)
         for number, (qkv, proj, fc1, fc2) in enumerate(self.blocks, 1):
             query, key, value = qkv(normalised).unflatten(2, (3, self.vit.heads, -1)).permute(2, 0, 3, 1, 4)
             if class_token_only and number == len(self.blocks):
                 query, x = query[:, :, :1], x[:, :1].contiguous()
-            x = proj(_attend(query, key, value, self.dtype).transpose(1, 2).flatten(2), x)
+            x = proj(_attend(query, key, value).transpose(1, 2).flatten(2), x)
             x = fc2(fc1(self.normalise(x)), x)
             normalised = self.normalise(x)
             yield normalised
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, dtype: torch.dtype) -> Tensor:
+def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     # Softmax ignores a shift of the keys, but bfloat16 does not: unshifted, logits are large and coarse.
     key = key.clone(memory_format=torch.contiguous_format).sub_(key[:, :, -1:])
-    query, key, value = query.to(dtype), key.to(dtype), value.to(dtype)
     if query.is_cuda:
         return F.scaled_dot_product_attention(query, key, value, scale=1.0)
     # At these lengths two plain products take half the time of the CPU's flash kernel.
     logits = query @ key.transpose(2, 3)
     short = logits.shape[3] <= 64  # such rows have a fast path in float32 only
-    return (logits.float() if short else logits).softmax(3).to(dtype) @ value
+    return (logits.float() if short else logits).softmax(3).to(value.dtype) @ value

@@ -18,7 +18,7 @@ from planktonray.pipeline.train import load_likeness
 from planktonray.records import ANOMALY, Array
 from planktonray.sources.counts import Count
 from planktonray.store.database import connect
-from planktonray.store.manifest import File
+from planktonray.store.manifest import File, Manifest
 from planktonray.store.schemas import rows_to_table
 from planktonray.store.storage import Store
 from planktonray.store.views import define_views
@@ -63,13 +63,21 @@ def _row(episode: Episode, instrument: str | None, days: list[Day]) -> Row:
     return row | {"fraction": peak.count / peak.images if peak.images else None, "per_ml": peak.per_ml}
 
 
+def _inputs(manifest: Manifest) -> str:
+    files = [*manifest.select("counts", manifest.current_bank), *manifest.select("populations")]
+    return digest_of(manifest.current_bank, sorted(file.path for file in files), manifest.options.get("alerts"))
+
+
+def alerts_are_current(manifest: Manifest) -> bool:
+    return manifest.settled.get("alerts") == _inputs(manifest)
+
+
 def update_alerts(writer: Writer, cluster: Cluster) -> list[Row]:
     """Returns the episodes that no bank had raised before."""
     manifest, bank = writer.manifest, str(writer.manifest.current_bank)
     rules = Rules(**manifest.options.get("alerts", {}))
-    inputs = [*manifest.select("counts", bank), *manifest.select("populations")]
-    state = digest_of(sorted(file.path for file in inputs), rules)
-    if writer.is_settled(f"alerts {bank}", state):
+    writer.commit()  # which brings the counts and populations up to date
+    if alerts_are_current(manifest := writer.manifest):
         return []
     classes = manifest.banks[bank].classes
     series = _populations(writer)
@@ -99,7 +107,7 @@ def update_alerts(writer: Writer, cluster: Cluster) -> list[Row]:
     keep_pixels(writer, rows)
     rows.sort(key=lambda row: (row["starts"], row["alert_id"]))
     writer.put("alerts", rows_to_table("alerts", rows), bank)
-    writer.settle(f"alerts {bank}", state)
+    writer.settle("alerts", _inputs(manifest))
     return [row for row in rows if not any(_overlap(row, old) for old in stored)]
 
 

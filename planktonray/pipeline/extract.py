@@ -30,7 +30,7 @@ from planktonray.sources.listing import SKIP_FOLDERS, FoundBin
 from planktonray.store.database import Database, connect
 from planktonray.store.writer import Writer, digest_of
 
-_IMAGES_WORTH_AN_ACTOR = 100
+_IMAGES_WORTH_AN_ACTOR = 50
 
 
 @dataclass(frozen=True)
@@ -169,7 +169,7 @@ class _Run:
         if not count:
             return
         writer, result = self.writer, self.result
-        most = max(1, min(count, images // _IMAGES_WORTH_AN_ACTOR))
+        most = max(1, min(count, self.request.resources.actors or images // _IMAGES_WORTH_AN_ACTOR))
         if self.pool is None or (self.pool.slot.threads > 1 and most > self.pool.most):  # it was sized for less
             self.close()
             check_visible(self.cluster, writer.store, [source.location for source in self.request.sources])

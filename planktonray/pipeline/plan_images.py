@@ -37,7 +37,7 @@ _PENDING = """
         SELECT image_id, coalesce(s.bin_id, w.bin_id) AS bin_id, coalesce(s.roi, w.roi) AS roi,
                coalesce(s.time, w.time) AS time, if(s.image_id IS NULL, w.year, s.year) AS year,
                coalesce(s.instrument, w.instrument) AS instrument,
-               coalesce(w.source, if(s.raw, b.source, s.source)) AS source, w.origin, w.digest,
+               coalesce(w.source, if(s.raw, b.source, s.source)) AS source, w.origin, w.position, w.digest,
                coalesce(w.archive, false) AS archive, s.image_id IS NOT NULL AS stored, v.image_id IS NOT NULL AS has_vector,
                s.raw IS FALSE AND image_id IN (FROM stale) AS changed, w.archive AND NOT v.archive AS newly_archive,
                if(s.raw, b.source, NULL) AS roi_source, b.hdr_source, b.adc_source
@@ -47,7 +47,7 @@ _PENDING = """
     )
     FROM state WHERE (NOT has_vector OR changed OR newly_archive) AND source IS NOT NULL
         AND NOT EXISTS (FROM unreadable u WHERE u.source = state.source AND u.stamp = state.digest)
-    ORDER BY roi_source, source
+    ORDER BY roi_source, origin, position, source
 """
 _FACTS = ("image_id", "bin_id", "roi", "time", "year", "instrument", "source", "origin", "digest", "archive")
 

@@ -74,7 +74,7 @@ def survey(db: Database, source: Source, skipped: Collection[str]) -> Survey:
             elif (archive := source.archive and not skip_folder(item, skipped)) or source.labelled:
                 found.files += 1
                 found.digest.update(f"{item.location} {item.stamp} {archive}\n".encode())
-                yield _row(item, source, archive)
+                yield _row(item, source, archive) | {"position": found.files}  # a zip is read fastest in its own order
 
     db.execute(f"CREATE OR REPLACE TABLE listed AS SELECT *, '' AS key, 0 AS depth FROM {db.scan('files', [])}")
     rows = image_rows()

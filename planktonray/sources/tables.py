@@ -108,7 +108,9 @@ def parse_time(text: str, day_first: bool = False) -> datetime:
 
         try:  # with two defaults, a missing year, month or day shows as a difference
             time, other = (
-                parser.parse(text, datetime(year, year % 2 + 1, year % 2 + 1), dayfirst=day_first, tzinfos=refuse_zone)
+                parser.parse(
+                    text, default=datetime(year, year % 2 + 1, year % 2 + 1), dayfirst=day_first, tzinfos=refuse_zone
+                )
                 for year in (2000, 2001)
             )
         except OverflowError:

@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 from filelock import FileLock, Timeout
 
-from planktonray.errors import StoreError
+from planktonray.errors import BusyError
 from planktonray.sources.locations import os_errors
 from planktonray.store.storage import Store, new_id
 
@@ -33,7 +33,7 @@ def _file_lock(store: Store) -> Iterator[None]:
         try:
             lock.acquire()
         except Timeout:
-            raise StoreError(f"Another job is writing to {store.location}. Try again when it has ended.") from None
+            raise BusyError(f"Another job is writing to {store.location}. Try again when it has ended.") from None
     try:
         yield
     finally:
@@ -66,7 +66,7 @@ def _lease(store: Store) -> Iterator[None]:
             left = other["expires"] - time.time()
             dead = other["host"] == holder["host"] and not psutil.pid_exists(other["pid"])
             if left > 0 and not dead and other["id"] != holder["id"]:
-                raise StoreError(
+                raise BusyError(
                     f"Another job, on {other['host']}, is writing to {store.location}. "
                     f"If it was killed, its lease ends in {left:.0f} s."
                 ) from None

@@ -12,7 +12,7 @@ from planktonray.synthetic.shapes import KNOWN, UNKNOWN, draw
 
 YEARS = (2021, 2022, 2023)
 EVENT = (datetime(2023, 8, 1), datetime(2023, 9, 1))
-_IMAGES_PER_BIN, _LABELS_PER_CLASS_AND_YEAR = 36, 60
+_IMAGES_PER_BIN, _LABELS_PER_CLASS_AND_YEAR = 30, 50
 
 
 def generate(folder: Path, drift: bool = False, seed: int = 0) -> None:

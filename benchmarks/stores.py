@@ -1,0 +1,96 @@
+"""Large generated stores, written through the store's own writer."""
+
+from datetime import datetime, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from planktonray.store.manifest import BankRecord, FeatureSet
+from planktonray.store.schemas import SCHEMAS, rows_to_table
+from planktonray.store.storage import Store, new_id
+from planktonray.store.writer import writing
+
+WIDTH = 1024
+
+
+def parts(bins, each, years, per_part):
+    """Yields the rows of some bins of one year, and the columns that all tables of their images share."""
+    numbers = pa.array([f"{number:05d}" for number in range(1, each + 1)])
+    for year in range(2010, 2010 + years):
+        times = [
+            datetime(year, 1, 1) + timedelta(seconds=int(n * 365 * 86400 * years / bins)) for n in range(bins // years)
+        ]
+        for start in range(0, len(times), per_part):
+            rows = [
+                {
+                    "bin_id": f"D{time:%Y%m%dT%H%M%S}_IFCB001",
+                    "time": time,
+                    "year": year,
+                    "instrument": "IFCB1",
+                    "images": each,
+                }
+                | {"ml_analyzed": 4.5, "status": "done", "feature_sets": ["compact"]}
+                for time in times[start : start + per_part]
+            ]
+            table = rows_to_table("bins", rows)
+            shared = table.select(["bin_id", "time", "year", "instrument"]).take(np.repeat(range(len(rows)), each))
+            ids = pc.binary_join_element_wise(shared["bin_id"], numbers.take(np.tile(range(each), len(rows))), "_")
+            yield table, shared.add_column(0, "image_id", ids)
+
+
+def extended(shared, **columns):
+    for name, column in columns.items():
+        shared = shared.append_column(
+            name, pa.repeat(column, len(shared)) if isinstance(column, str | bool | pa.Scalar) else [column]
+        )
+    return shared
+
+
+def vector_store(folder, images, classes=100):
+    """Random vectors around class means. All are archive images, and all are labelled."""
+    random = np.random.default_rng(0)
+    means, noise = (
+        random.normal(0, 0.3, (classes, WIDTH)).astype(np.float32),
+        random.normal(size=(20_011, WIDTH)).astype(np.float32),
+    )
+    with writing(Store(folder), create=True) as writer:
+        labels = []
+        for bins, shared in parts(images // 500, 500, 1, 40):
+            y = random.integers(classes, size=len(shared))
+            x = (means[y] + 0.7 * sum(noise[random.integers(len(noise), size=len(y))] for _ in range(2))).astype(
+                np.float16
+            )
+            vector = pa.FixedSizeListArray.from_arrays(x.ravel(), WIDTH)
+            rows = extended(
+                shared, feature_set="compact", archive=True, digest=pa.scalar(None, pa.string()), vector=vector
+            )
+            writer.append("features", rows, owner="compact", year=2010, part=new_id(), raw=True)
+            writer.upsert_bins(bins)
+            labels.append(
+                extended(
+                    shared,
+                    label=pa.array([f"class{n}" for n in y]),
+                    origin="generated",
+                    recorded=shared["time"].combine_chunks(),
+                )
+            )
+        writer.append("label_imports", pa.concat_tables(labels).select(SCHEMAS["label_imports"].names))
+        writer.update(feature_sets={"compact": FeatureSet("generated", WIDTH)})
+
+
+def score_store(folder, bins, each, years, classes=30):
+    """Scores without vectors, in files of the size that `optimize` leaves."""
+    random, names = np.random.default_rng(0), pa.array([f"class{n}" for n in range(classes)])
+    shares = 1 / np.arange(1, classes + 1) ** 1.5
+    with writing(Store(folder), create=True) as writer:
+        record = BankRecord("compact", "generated", {"detector": "ridge"}, names.to_pylist(), "", "", {}, [], "")
+        writer.update(banks={"bank-1": record}, current_bank="bank-1")
+        all_bins = []
+        for rows, shared in parts(bins, each, years, 125_000 // each):
+            score = random.normal(1.65, 1, len(shared)).astype(np.float32)
+            nearest = names.take(random.choice(classes, len(shared), p=shares / shares.sum()))
+            scores = extended(shared, bank="bank-1", nearest_class=nearest, score=score, is_anomaly=score < 0)
+            writer.append("scores", scores, owner="bank-1", year=rows["year"][0].as_py(), part=new_id(), raw=True)
+            all_bins.append(rows)
+        writer.upsert_bins(pa.concat_tables(all_bins))

@@ -1,0 +1,24 @@
+# docker build -f infra/Dockerfile -t planktonray:0.1.0 .
+# PyPI's torch carries its own CUDA libraries, so one image serves CPU and GPU nodes.
+FROM python:3.11-slim-bookworm
+
+# KubeRay's health probes call wget; Ray's VM launcher needs rsync.
+# hadolint ignore=DL3008
+RUN apt-get update && apt-get install -y --no-install-recommends rsync wget && rm -rf /var/lib/apt/lists/* \
+    && useradd --create-home --uid 1000 ray
+
+COPY pyproject.toml README.md /src/
+COPY planktonray /src/planktonray
+# The KubeRay manifests name this version of Ray.
+RUN pip install --no-cache-dir "ray[default]==2.61.0" "/src[s3]"
+COPY jobs /opt/jobs
+
+USER 1000
+WORKDIR /home/ray
+ENV HOME=/home/ray RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/ \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# With this file in place, Ray does not query the cloud metadata addresses.
+RUN echo '{}' > ray_bootstrap_config.yaml
+
+ARG FEATURES=compact
+RUN python -c "from planktonray.features.spec import *; build_encoder(parse_spec('$FEATURES'))"

@@ -1,0 +1,92 @@
+"""Alerts and the report."""
+
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from planktonray.api import arguments
+from planktonray.api.arguments import Locations, job
+from planktonray.errors import BusyError, InputError
+from planktonray.outputs.report import render_report
+from planktonray.outputs.results import replacing
+from planktonray.pipeline.alerts import Rules, alerts_are_current, daily, rate_rows, update_alerts
+from planktonray.pipeline.train import find_bank
+from planktonray.records import Location
+from planktonray.sources.counts import read_counts, read_watch_list
+from planktonray.sources.locations import absolute
+from planktonray.store.storage import Store
+from planktonray.store.writer import Writer
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Alerts:
+    episodes: list[Row]  # oldest first
+    new: list[Row]  # those that no bank had raised before this call
+
+
+def alerts(
+    store: Location,
+    *,
+    bank: str | None = None,
+    watch: Location | None = None,
+    rule: str | None = None,
+    limit: float | None = None,
+    address: str | None = None,
+    wait: float = 60,
+) -> Alerts:
+    """A bank's episodes, brought up to date if it is the current one. The store keeps `watch`, `rule` and `limit`."""
+    opened, new = Store(store), []
+    manifest = opened.manifest()
+    name = find_bank(manifest, bank)
+    chosen = watch is not None or rule is not None or limit is not None
+    if chosen or (name == manifest.current_bank and not alerts_are_current(manifest)):
+        with job(store, address, wait) as (writer, cluster):
+            use_rules(writer, watch, rule, limit)
+            new = update_alerts(writer, cluster)
+        manifest = writer.manifest
+    return Alerts(opened.read("alerts", manifest.select("alerts", name)).to_pylist(), new)
+
+
+def alerts_from_counts(table: Location, *, rule: str | None = None, limit: float | None = None) -> list[Row]:
+    """The rate rule on a table of images and anomalies for each bin or day. It needs no store."""
+    rows = rate_rows(daily(read_counts(absolute(table))), _rate_rule(Rules(), rule, limit))
+    return sorted(rows, key=lambda row: row["starts"])
+
+
+def use_rules(writer: Writer, watch: Location | None, rule: str | None = None, limit: float | None = None) -> None:
+    before = Rules(**writer.manifest.options.get("alerts", {}))
+    rules = _rate_rule(before, rule, limit)
+    rules = rules if watch is None else replace(rules, watch=read_watch_list(absolute(watch)))
+    if rules != before:
+        writer.update(options=writer.manifest.options | {"alerts": asdict(rules)})
+
+
+def _rate_rule(rules: Rules, rule: str | None, limit: float | None) -> Rules:
+    if rule not in (None, "default", "paper"):
+        raise InputError("The rule is `default` or `paper`.")
+    if limit is not None and (rule == "default" or not limit >= 0):
+        raise InputError("A limit is a number of anomalies a day, for the paper's rule.")
+    return rules if rule is None and limit is None else replace(rules, paper=rule != "default", limit=limit)
+
+
+def report(
+    store: Location,
+    output: Location = "report.html",
+    *,
+    archives: Locations = (),
+    dashboard: str | None = None,
+    address: str | None = None,
+) -> str:
+    """Write the report and return its path. `archives` are the new places of sources that have moved."""
+    if dashboard and not dashboard.startswith(("https://", "http://")):
+        raise InputError("A Dashboard's address starts with https:// and ends with the dataset's name.")
+    opened = Store(store)
+    if opened.manifest().current_bank:
+        with suppress(BusyError):  # beside a running job, show the episodes that are stored
+            alerts(store, address=address)
+    page = render_report(opened, arguments.locations(archives), dashboard)
+    with replacing(output) as file:
+        file.write(page.encode())
+    return absolute(output)

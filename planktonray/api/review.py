@@ -1,0 +1,111 @@
+"""The expert's loop: labels and corrections in, look-alikes and images out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from planktonray.api import arguments
+from planktonray.api.arguments import Locations
+from planktonray.cluster.session import Cluster
+from planktonray.errors import InputError
+from planktonray.outputs.class_scores import export_class_scores
+from planktonray.outputs.exports import export_ecotaxa, export_images
+from planktonray.pipeline.imports import Imported, import_corrections, import_labels
+from planktonray.pipeline.pixels import Archive
+from planktonray.pipeline.similar import find_similar
+from planktonray.pipeline.train import find_bank
+from planktonray.records import ANOMALY, Location
+from planktonray.sources.label_files import plain_image_id, read_labels
+from planktonray.sources.locations import absolute
+from planktonray.sources.metadata import read_metadata
+from planktonray.store import query
+from planktonray.store.database import connect
+from planktonray.store.storage import Store
+from planktonray.store.writer import writing
+
+_ANOMALIES = "FROM anomalies ORDER BY time, image_id"
+
+
+@dataclass(frozen=True)
+class Exported:
+    written: int  # images, or bins for h5
+    unread: list[str]  # each image that could not be read, with the reason
+
+
+def label(store: Location, sources: Locations) -> list[Imported]:
+    """Import labels from CSV tables, manual `.mat` files and EcoTaxa exports: all of them, or on an error none."""
+    given = [(read_labels(location), location) for location in arguments.locations(sources)]
+    with writing(Store(store)) as writer:
+        return [import_labels(writer, labels, location) for labels, location in given]
+
+
+def metadata(store: Location, table: Location) -> Imported:
+    """Import corrected times and volumes and skip flags from the Dashboard's metadata table."""
+    rows = read_metadata(absolute(table))
+    with writing(Store(store)) as writer:
+        return import_corrections(writer, rows)
+
+
+def similar(
+    store: Location, image_id: str, *, count: int = 20, features: str | None = None, address: str | None = None
+) -> pa.Table:
+    """The images whose vectors have the highest cosine to this one's, from all years."""
+    if not 1 <= count <= 100_000:
+        raise InputError("Ask for between 1 and 100,000 look-alikes.")
+    opened = Store(store)
+    manifest = opened.manifest()
+    only = next(iter(manifest.feature_sets)) if len(manifest.feature_sets) == 1 else None
+    name = arguments.feature_sets(manifest, features or only)[0]
+    with Cluster(address) as cluster:
+        return find_similar(opened, cluster, name, plain_image_id(image_id), count)
+
+
+def export(
+    store: Location,
+    form: str,
+    output: Location,
+    *,
+    select: str | None = None,
+    bank: str | None = None,
+    archives: Locations = (),
+) -> Exported:
+    """`images` and `ecotaxa` take a query for image_id (default: the anomalies), `h5` one for bin_id (default: all)."""
+    opened, target = Store(store), absolute(output)
+    manifest = opened.manifest()
+    if form not in ("images", "ecotaxa", "h5"):
+        raise InputError("The format is images, ecotaxa or h5.")
+    if inside := [source for source in manifest.sources if f"{target}/".startswith(f"{source}/") and form != "h5"]:
+        raise InputError(
+            f"{target} is inside the source {inside[0]}, where the next run would read it. Export elsewhere."
+        )
+    with query.select(
+        opened, select or ("FROM bins WHERE status = 'done'" if form == "h5" else _ANOMALIES)
+    ) as selection:
+        if form == "h5":
+            return Exported(
+                export_class_scores(opened, manifest, find_bank(manifest, bank), list(_bin_ids(selection)), target), []
+            )
+        archive = Archive(opened, manifest, arguments.locations(archives))
+        return Exported(*(export_images if form == "images" else export_ecotaxa)(selection, archive, target))
+
+
+def _bin_ids(selection: pa.RecordBatchReader) -> Iterator[str]:
+    if "bin_id" not in selection.schema.names:
+        raise InputError("The query must select a column named bin_id.")
+    for batch in selection:
+        yield from map(str, batch["bin_id"].unique().drop_null().to_pylist())
+
+
+def compare_banks(store: Location, first: str, second: str) -> pa.Table:
+    """How many images, of those that both have scored, each pair of verdicts has."""
+    opened = Store(store)
+    manifest = opened.manifest()
+    verdicts = []
+    with connect(opened) as db:
+        for name in (find_bank(manifest, first), find_bank(manifest, second)):
+            scores = db.scan("scores", manifest.select("scores", name))
+            verdicts.append(f"(SELECT image_id, if(is_anomaly, '{ANOMALY}', nearest_class) AS class FROM {scores})")
+        pairs = db.table(f"""SELECT a.class, b.class, count(*) AS images FROM {verdicts[0]} a JOIN {verdicts[1]} b USING (image_id)
+                             GROUP BY 1, 2 ORDER BY a.class = b.class, images DESC, 1, 2""")
+    return pairs.rename_columns([first, second, "images"])

@@ -1,0 +1,78 @@
+"""Whole routines for a scheduler: a site's catch-up, and periodic retraining."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from planktonray.api import arguments
+from planktonray.api.arguments import job
+from planktonray.api.monitoring import report
+from planktonray.api.stages import Run, run
+from planktonray.api.upkeep import optimize
+from planktonray.cluster.sizing import Resources
+from planktonray.pipeline.alerts import update_alerts
+from planktonray.pipeline.evaluate import Protocol, across_years
+from planktonray.pipeline.extract import Request, extract
+from planktonray.pipeline.progress import log
+from planktonray.pipeline.retrain import Comparison, compare
+from planktonray.pipeline.score import score
+from planktonray.pipeline.train import make_current, train
+from planktonray.records import Location
+from planktonray.sources.locations import absolute
+from planktonray.sources.site import read_site
+
+
+@dataclass(frozen=True)
+class Retraining:
+    candidate: str
+    current: str  # afterwards
+    comparison: Comparison | None  # None if there was nothing to compare with
+    scored: int
+    across_years: list[dict[str, Any]]  # empty if the labels span less than two years
+
+
+def site(config: Location, *, address: str | None = None) -> Run:
+    """`run` with the sources and settings of a TOML file, then `optimize` and `report` if it asks for them."""
+    settings = read_site(absolute(config))
+    store, page, dashboard, tidy = (settings.pop(key, None) for key in ("store", "report", "dashboard", "optimize"))
+    resources = Resources(*(settings.pop(key, None) for key in ("actors", "threads", "gpus")))
+    result = run(store, resources=resources, address=address, **settings)
+    if tidy:
+        optimize(store, address=address, wait=settings.get("wait", 60))
+    if page:
+        report(store, page, dashboard=dashboard, address=address)
+    return result
+
+
+def retrain(
+    store: Location,
+    *,
+    features: str | None = None,
+    detector: str | None = None,
+    address: str | None = None,
+    wait: float = 60,
+) -> Retraining:
+    """Train on all years so far. Make the result current, and rescore, only if it is no worse than the current bank."""
+    with job(store, address, wait) as (writer, cluster):
+        before = writer.manifest.current_bank
+        plan = arguments.training(writer.manifest, features, (), inherit=True, detector=detector)
+        old_sets = arguments.feature_sets(writer.manifest, None) if before else plan.feature_sets
+        if new_sets := [name for name in plan.feature_sets if name not in old_sets]:
+            images = writer.manifest.rows("images")
+            log.warning(
+                f"If the candidate wins, up to {images:,} images must be extracted again, with {' and '.join(new_sets)}."
+            )
+        extract(writer, cluster, list(dict.fromkeys(plan.feature_sets + old_sets)), Request())
+        candidate = train(writer, cluster, plan)
+        comparison = compare(writer, cluster, [before, candidate]) if before and before != candidate else None
+        wins = not comparison or comparison.sensitivity[candidate] >= comparison.sensitivity[str(before)]
+        current = candidate if wins else str(before)
+        if wins and new_sets:
+            extract(writer, cluster, new_sets, arguments.with_known_sources(Request(), writer.manifest))
+        make_current(writer, current)
+        writer.commit()
+        scored = score(writer, cluster, current)
+        update_alerts(writer, cluster)
+        writer.commit()
+        years = writer.store.read("labels", writer.manifest.select("labels"), ["year"])["year"].unique().drop_null()
+        cells = across_years(writer, cluster, plan, Protocol()) if len(years) > 1 else []
+        return Retraining(candidate, current, comparison, scored, cells)

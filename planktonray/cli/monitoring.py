@@ -1,0 +1,66 @@
+"""alerts and report."""
+
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Option
+
+import planktonray
+from planktonray.cli import options as o
+from planktonray.cli.options import app
+
+
+def episodes_text(episodes: list[dict[str, Any]]) -> str:
+    lines = []
+    for one in episodes:
+        amount = f" {one['per_ml']:,.3g} per mL." if one["per_ml"] is not None and one["kind"] == "rate" else ""
+        lines.append(
+            f"{one['starts']} to {one['ends']}  {one['instrument'] or '-'}  {one['kind']}: {one['summary']}{amount}"
+        )
+        lines += [f"    {one['instrument_changes']}"] if one.get("instrument_changes") else []
+    return "\n".join(lines) or "No alert episodes."
+
+
+@app.command()
+def alerts(
+    store: Annotated[str | None, Option(envvar="PLANKTONRAY_STORE", metavar="PATH_OR_URL", help="The store.")] = None,
+    counts: Annotated[
+        str | None, Option(metavar="FILE", help="Run the rate rule on this table instead of a store.")
+    ] = None,
+    bank: o.Bank = None,
+    watch: o.Watch = None,
+    rule: Annotated[
+        Literal["default", "paper"] | None, Option(help="The rate rule. The store keeps the choice.")
+    ] = None,
+    limit: Annotated[float | None, Option(help="Use the paper's rule with this many anomalies a day.")] = None,
+    fail_on_new: o.FailOnNew = False,
+    json: o.Json = False,
+    address: o.Address = None,
+    wait: o.Wait = 60,
+) -> None:
+    """Show alert episodes."""
+    from planktonray.outputs.results import to_json
+
+    if counts:
+        if watch or bank:
+            raise typer.BadParameter("--watch and --bank need a store; --counts runs the rate rule alone.")
+        episodes = new = planktonray.alerts_from_counts(counts, rule=rule, limit=limit)
+    elif store:
+        result = planktonray.alerts(store, bank=bank, watch=watch, rule=rule, limit=limit, address=address, wait=wait)
+        episodes, new = result.episodes, result.new
+    else:
+        raise typer.BadParameter("Give --store or --counts.")
+    print(to_json(episodes, 2) if json else episodes_text(episodes))
+    raise typer.Exit(o.EXIT_NEW_ALERT if fail_on_new and new else 0)
+
+
+@app.command()
+def report(
+    store: o.Store,
+    output: Annotated[str, Option("--output", "-o", metavar="FILE")] = "report.html",
+    archives: o.MovedTo = None,
+    dashboard: Annotated[str | None, Option(metavar="URL", help="Link ROIs to this IFCB Dashboard dataset.")] = None,
+    address: o.Address = None,
+) -> None:
+    """Write one HTML file with populations, alerts and their images."""
+    print(planktonray.report(store, output, archives=archives or (), dashboard=dashboard, address=address))

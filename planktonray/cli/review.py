@@ -1,0 +1,101 @@
+"""label, metadata, similar, export and banks."""
+
+import sys
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+import planktonray
+from planktonray.cli import options as o
+from planktonray.cli.options import app, log
+
+Form = Annotated[Literal["table", "csv", "json"], Option("--format")]
+
+
+@app.command()
+def label(
+    store: o.Store,
+    sources: Annotated[
+        list[str], Argument(metavar="FILE...", help="CSV tables, .mat files or their folder, EcoTaxa exports.")
+    ],
+) -> None:
+    """Import labels."""
+    for source, done in zip(sources, planktonray.label(store, sources), strict=False):
+        print(f"{source}: {done.read:,} labels, of which {done.changed:,} are new or changed.")
+
+
+@app.command()
+def metadata(
+    store: o.Store, table: Annotated[str, Argument(metavar="FILE", help="The Dashboard's metadata CSV.")]
+) -> None:
+    """Import corrected times and volumes, and skip flags."""
+    done = planktonray.metadata(store, table)
+    print(f"{done.read:,} bins, of which {done.changed:,} changed and {done.waiting:,} are not in the store yet.")
+
+
+@app.command()
+def similar(
+    store: o.Store,
+    image_id: Annotated[str, Argument(metavar="IMAGE_ID")],
+    count: Annotated[int, Option("--count", "-n")] = 20,
+    features: o.Features = None,
+    form: Form = "table",
+    address: o.Address = None,
+) -> None:
+    """Find an image's look-alikes across all years."""
+    from planktonray.outputs.results import write_result
+
+    found = planktonray.similar(store, image_id, count=count, features=features, address=address)
+    write_result(found.to_reader(), form, sys.stdout.buffer)
+
+
+@app.command()
+def export(
+    store: o.Store,
+    form: Annotated[Literal["images", "ecotaxa", "h5"], Argument(metavar="images|ecotaxa|h5")],
+    output: Annotated[str, Argument(metavar="OUTPUT", help="A folder, or for ecotaxa a zip.")],
+    sql: Annotated[
+        str | None, Option(help="Selects image_id (default: the anomalies), or for h5 bin_id (default: all).")
+    ] = None,
+    bank: o.Bank = None,
+    archives: o.MovedTo = None,
+) -> None:
+    """Write image folders, an EcoTaxa archive or _class.h5 files."""
+    done = planktonray.export(store, form, output, select=sql, bank=bank, archives=archives or ())
+    print(f"Wrote {done.written:,} {'bins' if form == 'h5' else 'images'} to {output}.")
+    if done.unread:
+        log.error(f"{len(done.unread):,} images could not be read, such as {done.unread[0]}.")
+        log.error("If their source has moved, give its new place with --archive.")
+        raise typer.Exit(o.EXIT_INPUTS_FAILED)
+
+
+@app.command()
+def banks(
+    store: o.Store,
+    use: Annotated[str | None, Option(metavar="NAME", help="Make this bank current again.")] = None,
+    compare: Annotated[
+        tuple[str, str] | None, Option(metavar="A B", help="Count where two banks' verdicts differ.")
+    ] = None,
+    form: Form = "table",
+) -> None:
+    """List, compare and roll back banks."""
+    import pyarrow as pa
+
+    from planktonray.outputs.results import write_result
+
+    if use:
+        planktonray.use_bank(store, use)
+    status = planktonray.status(store)
+    rows = [
+        {
+            "bank": name,
+            "current": name == status["current_bank"],
+            "detector": bank["settings"]["detector"],
+            "classes": len(bank["classes"]),
+        }
+        | {key: bank[key] for key in ("feature_set", "created", "scored")}
+        for name, bank in status["banks"].items()
+    ]
+    table = planktonray.compare_banks(store, *compare) if compare else pa.Table.from_pylist(rows)
+    write_result(table.to_reader(), form, sys.stdout.buffer)

@@ -1,0 +1,105 @@
+"""An episode's images in groups of look-alikes, each beside labelled examples of its nearest class."""
+
+import base64
+import io
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+from planktonray.monitor.groups import by_likeness
+from planktonray.monitor.summaries import unit
+from planktonray.pipeline.evidence import episode_images
+from planktonray.pipeline.pixels import Archive
+from planktonray.pipeline.train import load_likeness
+from planktonray.pipeline.vectors import load_vectors
+from planktonray.records import Pixels
+from planktonray.sources.images import decode_image
+from planktonray.store.database import Database
+from planktonray.store.manifest import Manifest
+from planktonray.store.views import scores_between
+from planktonray.store.writer import among
+
+Row = dict[str, Any]
+_FULL_EPISODES, _FULL_IMAGES = 20, 120  # the newest episodes get full sheets
+_BRIEF_EPISODES, _BRIEF_IMAGES = 200, 12  # which keeps ten years small enough to mail
+_EXEMPLARS, _THUMBNAIL = 6, (160, 96)
+
+
+@dataclass(frozen=True)
+class Sheet:
+    ids: list[str]
+    alike: bool  # False for the leftovers
+    nearest_class: str
+    exemplars: list[str]
+
+
+def sheets_for(db: Database, manifest: Manifest, bank: str, episodes: Sequence[Row]) -> dict[str, list[Sheet]]:
+    """By alert id. `episodes` are newest first."""
+    likeness, record = load_likeness(db.store, manifest, bank), manifest.banks[bank]
+    chosen = {}
+    for number, episode in enumerate(episodes[:_BRIEF_EPISODES]):
+        full = number < _FULL_EPISODES
+        ids = episode["examples"] + (episode_images(db, manifest, episode, _FULL_IMAGES) if full else [])
+        db.define(
+            during=scores_between(db, manifest, bank, episode["starts"], episode["ends"]),
+            shown=pa.table(
+                {"image_id": pa.array(list(dict.fromkeys(ids))[: _FULL_IMAGES if full else _BRIEF_IMAGES], pa.string())}
+            ),
+        )
+        chosen[episode["alert_id"]] = db.table(
+            "SELECT image_id, time, nearest_class FROM shown LEFT JOIN during USING (image_id) ORDER BY ALL"
+        )
+    if not chosen:
+        return {}
+    every = pa.concat_tables(chosen.values()).group_by("image_id").aggregate([("time", "min")])
+    vectors = load_vectors(db.store, manifest, record.feature_set, every["image_id"], every["time_min"], likeness.place)
+    position = {image_id: index for index, image_id in enumerate(every["image_id"].to_pylist())}
+    exemplars, sheets = unit(likeness.vectors), {}
+    for alert_id, rows in chosen.items():
+        ids, classes = rows["image_id"].to_pylist(), rows["nearest_class"].to_pylist()
+        own = vectors[[position[image_id] for image_id in ids]]
+        groups, sheets[alert_id] = by_likeness(own), []
+        for group in filter(len, groups):
+            closeness = exemplars @ unit(own[group]).mean(0)
+            votes = Counter(filter(None, (classes[index] for index in group)))
+            nearest = (
+                record.classes.index(votes.most_common(1)[0][0]) if votes else likeness.classes[closeness.argmax()]
+            )
+            best = [index for index in np.argsort(-closeness) if likeness.classes[index] == nearest][:_EXEMPLARS]
+            sheet = Sheet(
+                [ids[index] for index in group],
+                group is not groups[-1],
+                record.classes[nearest],
+                [likeness.ids[i] for i in best],
+            )
+            sheets[alert_id].append(sheet)
+    return sheets
+
+
+def thumbnails(archive: Archive, ids: Collection[str]) -> tuple[dict[str, str], list[Exception]]:
+    """Data URLs from the store's own copies and else from the archive, and the errors of those that are in neither."""
+    urls, errors = {}, []
+    for file in archive.manifest.select("alert_examples"):
+        for rows in archive.store.chunks(file):
+            urls |= {
+                row["image_id"]: _data_url(decode_image(row["png"]))
+                for row in rows.filter(among(rows["image_id"], ids)).to_pylist()
+            }
+    for image_id, pixels in archive.read(set(ids) - set(urls)):
+        if isinstance(pixels, Exception):
+            errors.append(pixels)
+        else:
+            urls[image_id] = _data_url(pixels)
+    return urls, errors
+
+
+def _data_url(pixels: Pixels) -> str:
+    image, buffer = Image.fromarray(pixels), io.BytesIO()
+    image.thumbnail(_THUMBNAIL)
+    image.save(buffer, "JPEG", quality=75, optimize=True)
+    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"

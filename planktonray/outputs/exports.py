@@ -1,0 +1,105 @@
+"""Selected images as folders of PNGs or as an EcoTaxa import archive."""
+
+import csv
+import hashlib
+import io
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from planktonray.errors import InputError
+from planktonray.outputs.results import FORMULA, replacing
+from planktonray.pipeline.pixels import Archive
+from planktonray.records import ANOMALY
+from planktonray.sources.ids import parse_name
+from planktonray.sources.images import encode_png
+from planktonray.sources.locations import os_errors, resolve
+
+Row = dict[str, Any]
+_BATCH = 20_000
+_ECOTAXA_TEXT = 250  # characters
+_ECOTAXA_COLUMNS = {
+    **dict.fromkeys(("img_file_name", "object_id", "object_date", "object_time"), "[t]"),
+    **dict.fromkeys(("object_annotation_category", "object_annotation_status"), "[t]"),
+    **dict.fromkeys(("object_width", "object_height", "object_score"), "[f]"),
+    **dict.fromkeys(("sample_id", "acq_id", "acq_instrument"), "[t]"),
+}
+
+
+def safe_name(text: str) -> str:
+    """A file name on any system. Names that had to change stay distinct."""
+    plain = re.sub(r'[<>:"/\\|?*\x00-\x1f]', "_", text).strip(" .")[:80]
+    reserved = re.fullmatch(r"con|prn|aux|nul|com\d|lpt\d", plain, re.IGNORECASE)
+    return plain if plain == text and not reserved else f"{plain}_{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+
+
+def _with_pixels(selection: pa.RecordBatchReader, archive: Archive, unread: list[str]) -> Iterator[tuple[Row, Any]]:
+    if "image_id" not in selection.schema.names:
+        raise InputError("The query must select a column named image_id.")
+    seen: set[str] = set()
+    for batch in selection:
+        for start in range(0, len(batch), _BATCH):
+            rows = {str(row["image_id"]): row for row in batch.slice(start, _BATCH).to_pylist()}
+            ids = rows.keys() - seen
+            seen |= ids
+            for image_id, pixels in archive.read(ids):
+                if isinstance(pixels, Exception):
+                    unread.append(f"{image_id}: {pixels}")
+                else:
+                    yield rows[image_id], pixels
+
+
+def _class_of(row: Row) -> tuple[str | None, bool]:
+    """The class that the query gives, and whether it is a label rather than a prediction."""
+    if row.get("label") is not None:
+        return str(row["label"]), True
+    return ANOMALY if row.get("is_anomaly") else row.get("nearest_class"), False
+
+
+def export_images(selection: pa.RecordBatchReader, archive: Archive, folder: str) -> tuple[int, list[str]]:
+    """Returns how many were written, and why any others were not."""
+    fs, root = resolve(folder)
+    written, unread = 0, list[str]()
+    with os_errors():
+        for row, pixels in _with_pixels(selection, archive, unread):
+            name, _ = _class_of(row)
+            target = f"{root}/{safe_name(name)}" if name else root
+            fs.makedirs(target, exist_ok=True)
+            fs.pipe_file(f"{target}/{safe_name(row['image_id'])}.png", encode_png(pixels))
+            written += 1
+    return written, unread
+
+
+def export_ecotaxa(selection: pa.RecordBatchReader, archive: Archive, location: str) -> tuple[int, list[str]]:
+    text, unread = io.StringIO(), list[str]()
+    table = csv.writer(text, delimiter="\t", lineterminator="\n")
+    table.writerows([_ECOTAXA_COLUMNS, _ECOTAXA_COLUMNS.values()])
+    with replacing(location) as file, zipfile.ZipFile(file, "w") as out:
+        for row, pixels in _with_pixels(selection, archive, unread):
+            name = f"{safe_name(row['image_id'])}.png"
+            out.writestr(name, encode_png(pixels))
+            table.writerow(map(_ecotaxa_cell, _ecotaxa_row(row, name, pixels.shape)))
+        written = len(out.namelist())
+        # Without the byte-order mark EcoTaxa reads Latin-1.
+        out.writestr("ecotaxa_planktonray.tsv", text.getvalue().encode("utf-8-sig"), zipfile.ZIP_DEFLATED)
+    return written, unread
+
+
+def _ecotaxa_row(row: Row, file: str, shape: Sequence[int]) -> list[Any]:
+    facts = parse_name(row["image_id"])
+    time = row.get("time") or facts.time
+    name, labelled = _class_of(row)
+    name = None if name == ANOMALY or len(name or "") > _ECOTAXA_TEXT else name
+    sample = row.get("bin_id") or (facts.bin.text if facts.bin else "images")
+    return [
+        *(file, row["image_id"], time and f"{time:%Y%m%d}", time and f"{time:%H%M%S}"),
+        *(name, name and ("validated" if labelled else "predicted"), shape[1], shape[0], row.get("score")),
+        *(sample, sample, "IFCB" if sample != "images" else None),
+    ]
+
+
+def _ecotaxa_cell(value: Any) -> Any:
+    return re.sub(FORMULA, r"'\1", value) if isinstance(value, str) else value

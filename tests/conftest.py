@@ -1,0 +1,58 @@
+import os
+import uuid
+from types import SimpleNamespace
+
+import fsspec
+import pytest
+from hypothesis import settings
+
+import planktonray
+from tests.support.ray_cluster import ray_cluster
+from tests.support.s3 import s3_server
+from tests.support.world import TINY, copy_store, make_archive, make_labels, tiny_weights
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+os.environ.pop("PLANKTONRAY_STORE", None)
+
+
+@pytest.fixture(scope="session")
+def s3():
+    with s3_server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def ray(s3):
+    """One cluster for all tests. It starts after the S3 server, whose address its workers need."""
+    with ray_cluster(2), planktonray.session():
+        yield
+
+
+@pytest.fixture
+def bucket(s3):
+    name = f"bucket-{uuid.uuid4().hex[:8]}"
+    fsspec.filesystem("s3").mkdir(name)
+    yield f"s3://{name}"
+    s3.fault = lambda method, path: None
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Arguments that select a very small backbone with random weights."""
+    return {"features": TINY, "weights": tiny_weights(tmp_path_factory.mktemp("weights") / "tiny.safetensors")}
+
+
+@pytest.fixture(scope="session")
+def site(ray, tiny, tmp_path_factory):
+    """An undisturbed run over six bins in two years and four labelled classes. Tests only read it."""
+    folder = tmp_path_factory.mktemp("site")
+    bins, labels = make_archive(folder / "archive"), make_labels(folder / "labels")
+    result = planktonray.run(folder / "store", folder / "archive", labels=labels, **tiny)
+    return SimpleNamespace(store=folder / "store", archive=folder / "archive", labels=labels, bins=bins, run=result)
+
+
+@pytest.fixture
+def store(site, tmp_path):
+    """A copy of the site's store, to change."""
+    return copy_store(site.store, tmp_path)

@@ -1,0 +1,102 @@
+"""The demo with real weights, and the expert's loop on it in a browser."""
+
+import csv
+import re
+import shutil
+from datetime import date
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+import planktonray
+from planktonray.api.demonstration import QUERY
+from tests.support.world import ROOT, command, rows, value
+
+NAME = "=1+1 <script>document.title='run'</script> $x^$"
+
+
+@pytest.fixture(scope="module")
+def demo(ray, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    done = command("demo", folder)
+    assert done.returncode == 0, done.stderr
+    assert "synthetic" in done.stdout and done.stdout.endswith(f"{folder}/report.html\n")
+    return folder
+
+
+@pytest.fixture
+def page():
+    if not (browser := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        page, faults = playwright.chromium.launch(executable_path=browser).new_context(offline=True).new_page(), []
+        page.on("pageerror", faults.append)
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("request", lambda request: request.url.startswith("http") and faults.append(request.url))
+        yield page
+        assert faults == []
+
+
+def test_the_unknown_shape_stands_out_in_the_readmes_query(demo):
+    assert QUERY in (ROOT / "README.md").read_text()
+    (month, _, first), (_, _, second), *_ = rows(demo / "store", QUERY)
+    assert month == "2023-08" and first > 2 * second
+    episodes = rows(demo / "store", "SELECT kind, starts, len(examples) FROM alerts")
+    assert {kind for kind, _, _ in episodes} == {"rate", "group"}
+    assert all(date(2023, 8, 1) <= starts < date(2023, 9, 1) and examples > 10 for _, starts, examples in episodes)
+
+
+def test_the_whole_loop(demo, page, tmp_path):
+    store = shutil.copytree(demo / "store", tmp_path / "store")
+    august = "FROM scores WHERE strftime(time, '%Y-%m') = '2023-08'"
+    anomalies = {image_id for (image_id,) in rows(store, f"SELECT image_id {august} AND is_anomaly")}
+    page.goto((demo / "report.html").as_uri())
+    group = page.locator(".episode", has_text="Anomaly rate").locator(".group").first
+    stray = group.locator("input[type=checkbox]").last
+    stray.uncheck()
+    group.locator("input[type=text]").fill(NAME)
+    with page.expect_download() as download:
+        page.click("#save")
+    download.value.save_as(tmp_path / "labels.csv")
+    saved = dict(csv.reader((tmp_path / "labels.csv").read_text("utf-8-sig").splitlines()[1:]))
+    assert set(saved.values()) == {f"'{NAME}"} and stray.get_attribute("value") not in saved
+
+    planktonray.label(store, tmp_path / "labels.csv")
+    result = planktonray.run(store)
+    assert result.extraction.images == 0 and result.scored == value(store, "SELECT count(*) FROM scores")
+    named = {
+        image_id
+        for image_id, name in rows(store, "SELECT image_id, nearest_class FROM scores WHERE NOT is_anomaly")
+        if name == NAME
+    }
+    assert len(named & anomalies) > 0.75 * len(anomalies) and len(named - anomalies) < 5
+    assert value(store, "SELECT count(*) FROM alerts WHERE bank = 'bank-1'") == value(
+        demo / "store", "SELECT count(*) FROM alerts"
+    )
+
+    (tmp_path / "watch.csv").write_text(f"class,per_ml\n{NAME},1\n")
+    flags = "alerts", "--store", store, "--watch", tmp_path / "watch.csv", "--fail-on-new"
+    assert [command(*flags).returncode for _ in range(2)] == [4, 0]
+    page.goto(f"file://{planktonray.report(store, tmp_path / 'after.html')}")
+    assert (
+        page.title().startswith("planktonray") and NAME in page.locator(".episode", has_text="Watch list").inner_text()
+    )
+    assert page.evaluate("document.querySelector('.chart').naturalWidth") > 0
+    exported = command("sql", "--store", store, "SELECT DISTINCT label FROM labels", "--format", "csv").stdout
+    assert [f"'{NAME}"] in list(csv.reader(exported.splitlines()))
+
+
+def test_examples_outlast_the_archive_and_the_report_takes_its_new_place(demo, tmp_path):
+    def pictures(**options):
+        planktonray.report(demo / "store", tmp_path / "report.html", **options)
+        text = (tmp_path / "report.html").read_text()
+        return len(re.findall('type="checkbox"', text)), "could not be read back" in text
+
+    whole = pictures()
+    moved = shutil.move(demo / "archive", tmp_path / "moved")
+    try:
+        kept, says_so = pictures()
+        assert says_so and 36 <= kept < whole[0]
+        assert pictures(archives=moved) == whole
+    finally:
+        shutil.move(moved, demo / "archive")

@@ -1,0 +1,51 @@
+"""An S3 server on loopback that records its requests and can be made to fail."""
+
+import logging
+import threading
+import time
+from contextlib import contextmanager
+
+from moto.server import DomainDispatcherApplication, create_backend_app
+from werkzeug.serving import make_server
+
+from planktonray.cluster.private import environment
+
+
+class Server:
+    def __init__(self):
+        self.app = DomainDispatcherApplication(create_backend_app)
+        self.requests = []
+        self.fault = lambda method, path: None  # gives None, "error", "denied", "stall" or "lost reply"
+
+    def __call__(self, environ, respond):
+        method, path = environ["REQUEST_METHOD"], f"{environ['PATH_INFO']}?{environ['QUERY_STRING']}"
+        self.requests.append((method, path))
+        fault = self.fault(method, path)
+        if fault is None:
+            return self.app(environ, respond)
+        if fault == "lost reply":
+            list(self.app(environ, lambda *reply: None))
+        if fault == "stall":
+            time.sleep(17)  # past s3fs's read time-out
+        status, code = (
+            ("403 Forbidden", "AccessDenied") if fault == "denied" else ("500 Internal Server Error", "InternalError")
+        )
+        respond(status, [("Content-Type", "application/xml"), ("Connection", "close")])
+        return [f"<Error><Code>{code}</Code><Message>planted</Message></Error>".encode()]
+
+
+@contextmanager
+def s3_server():
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = Server()
+    http = make_server("127.0.0.1", 0, server, threaded=True)
+    threading.Thread(target=http.serve_forever, daemon=True).start()
+    with environment(
+        AWS_ENDPOINT_URL=f"http://127.0.0.1:{http.port}",
+        AWS_ACCESS_KEY_ID="testing",
+        AWS_SECRET_ACCESS_KEY="a-secret-for-tests",
+        AWS_DEFAULT_REGION="us-east-1",
+        AWS_EC2_METADATA_DISABLED="true",
+    ):
+        yield server
+    http.shutdown()
