@@ -37,7 +37,7 @@ def store_of(folder, name, features="compact"):
 
 def sample_of(store, features="compact"):
     drawn = draw(store, store.manifest(), [features], Settings().max_per_class)
-    return drawn.rows["image_id"].to_pylist(), gather(store, store.manifest(), Cluster(), [features], drawn)
+    return drawn.rows["image_id"].to_pylist(), gather(store, store.manifest(), Cluster(), features, drawn)
 
 
 def outcomes_of(sample, trial, folds=24):

@@ -1,4 +1,7 @@
-"""Back-tests of the alert rules: python -m benchmarks.alerts [PART]...   The parts are `rate`, `group` and `morphology`."""
+"""Back-tests of the alert rules: python -m benchmarks.alerts [PART]...
+
+The parts are `rate`, `group` and `morphology`.
+"""
 
 import sys
 import tempfile

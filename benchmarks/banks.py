@@ -46,9 +46,7 @@ def main(folder):
     extraction = timed("extract", "--store", folder / "bins", repeat_real_bins(folder / "raw", 6000), "--json")
     warm = json.loads(extraction.output)
     rate = warm["images"] * warm["actors"] / warm["seconds"]["model"]
-    print(
-        f"\n`score`, whole command: {scoring:,.0f} images/s, {scoring / rate:.0f}x extraction once warm ({rate:.0f} images/s)"
-    )
+    print(f"\n`score` command: {scoring:,.0f} images/s, {scoring / rate:.0f}x warm extraction ({rate:.0f} images/s)")
     (image_id,) = planktonray.sql(store, "SELECT image_id FROM scores LIMIT 1")["image_id"].to_pylist()
     run = timed("similar", "--store", store, image_id)
     print(f"`similar` over {labels:,} vectors: {run.seconds:.1f} s, largest process {run.largest_mb:.0f} MB")

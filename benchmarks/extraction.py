@@ -113,7 +113,7 @@ def peers(folder):
     reference = torch.cat([torch.from_numpy(exact(prepare(sample[at : at + 8]))) for at in range(0, len(sample), 8)])
     cosine = torch.cosine_similarity(torch.from_numpy(build_encoder(parse_spec(PAPER)).encode(sample)), reference)
     print(
-        f"paper against timm in float32 on {len(sample)} images: cosine {cosine.min():.5f} at least, {cosine.mean():.5f} on average"
+        f"paper's cosine to timm in float32, {len(sample)} images: lowest {cosine.min():.5f}, mean {cosine.mean():.5f}"
     )
 
 

@@ -60,9 +60,7 @@ def catch_up(folder, bins=100_000):
     assert run.output.startswith("0 images")
     start_up = timed("status", "--store", folder / "bins").seconds
     print(f"{bins:,} bins, nothing new: {run.seconds:.1f} s and {run.driver_mb:.0f} MB")
-    print(
-        f"fsspec lists the archive in {listing:.1f} s; start-up is {start_up:.1f} s; ratio {(run.seconds - start_up) / listing:.2f}"
-    )
+    print(f"listing {listing:.1f} s, start-up {start_up:.1f} s, ratio {(run.seconds - start_up) / listing:.2f}")
 
 
 def queries(folder):
@@ -71,7 +69,8 @@ def queries(folder):
     files, manifest = planktonray.files(store, "scores"), max((store / "manifests").iterdir())
     print(f"100 million scores in {len(files)} files, written in {time.perf_counter() - started:.0f} s")
     print(
-        f"{planktonray.status(store)['bytes'] / 1e8:.1f} bytes a score, {manifest.stat().st_size / len(Store(store).manifest().files):.0f} bytes of manifest a file"
+        f"{planktonray.status(store)['bytes'] / 1e8:.1f} bytes a score, "
+        f"{manifest.stat().st_size / len(Store(store).manifest().files):.0f} bytes of manifest a file"
     )
 
     def plain(select):

@@ -10,15 +10,14 @@ from typing import Any
 
 from planktonray.cluster.session import Cluster
 from planktonray.cluster.sizing import Resources
-from planktonray.detectors.settings import Settings
 from planktonray.errors import InputError
-from planktonray.features.spec import DEFAULT, RECIPES, parse_spec, set_names
+from planktonray.features.spec import DEFAULT, parse_spec
 from planktonray.pipeline.extract import Request
+from planktonray.pipeline.progress import log
 from planktonray.pipeline.survey import Selection, Source, exists
 from planktonray.pipeline.train import Training, training_of
 from planktonray.records import Location
 from planktonray.sources.label_map import read_label_map
-from planktonray.sources.listing import SKIP_FOLDERS
 from planktonray.sources.locations import absolute
 from planktonray.sources.tables import parse_time
 from planktonray.store.manifest import Manifest
@@ -68,9 +67,11 @@ def request(
     for source in sources:
         if "://" not in source.location and not exists(source.location):
             raise InputError(f"{source.location} does not exist.")
+    if weights and not os.path.isfile(absolute(weights)):
+        raise InputError(f"The weights file {weights} does not exist.")
     selection = Selection(_bound(since, False), _bound(until, True), tuple(map(_instrument, names(instruments))))
-    skipped = SKIP_FOLDERS if skip_folders is None else tuple(name.lower() for name in names(skip_folders))
-    return Request(sources, os.fspath(weights) if weights else None, selection, skipped, resources or Resources())
+    skipped = None if skip_folders is None else tuple(name.lower() for name in names(skip_folders))
+    return Request(sources, absolute(weights) if weights else None, selection, skipped, resources or Resources())
 
 
 def with_known_sources(asked: Request, manifest: Manifest) -> Request:
@@ -80,6 +81,11 @@ def with_known_sources(asked: Request, manifest: Manifest) -> Request:
     if not manifest.sources:
         raise InputError("Give an archive, or a labelled set with --labels.")
     known = [Source(place, "archive" in roles, "labels" in roles) for place, roles in manifest.sources.items()]
+    for source in [source for source in known if not exists(source.location)]:
+        if source.archive:
+            raise InputError(f"The archive {source.location} is gone. Name the archives to catch up on.")
+        log.warning(f"The labelled set {source.location} is gone. Its labels stay as they are.")
+        known.remove(source)
     return replace(asked, sources=tuple(known))
 
 
@@ -119,26 +125,21 @@ def years(given: Years) -> tuple[int, ...]:
     return tuple(sorted(found))
 
 
-def feature_sets(manifest: Manifest, features: str | None) -> tuple[str, ...]:
-    """The sets named, else those of the current bank, else the default."""
+def feature_set(manifest: Manifest, features: str | None) -> str:
+    """The set named, else that of the current bank, else the default."""
     current = manifest.banks.get(manifest.current_bank or "")
-    return tuple(set_names(features or (current.feature_set if current else DEFAULT)))
+    return parse_spec(features or (current.feature_set if current else DEFAULT)).name
 
 
 def training(manifest: Manifest, features: str | None, span: Years, inherit: bool = False, **chosen: Any) -> Training:
     """With `inherit`, what is not chosen stays as in the current bank, if the features and detector do."""
-    sets = feature_sets(manifest, features)
+    base = Training(feature_set(manifest, features))
     chosen = {name: value for name, value in chosen.items() if value is not None}
-    tuned = all(parse_spec(name).recipe not in RECIPES for name in sets)
-    base = Training(sets, Settings("linear-svm" if len(sets) > 1 else "mahalanobis" if tuned else "ridge"))
     if inherit and manifest.current_bank:
         current = training_of(manifest.banks[manifest.current_bank])
-        if current.feature_sets == sets and chosen.get("detector") in (None, current.settings.detector):
+        if current.feature_set == base.feature_set and chosen.get("detector") in (None, current.settings.detector):
             base = current
-    settings = replace(base.settings, **chosen)
-    if len(sets) > 1 and settings.detector != "linear-svm":
-        raise InputError("Only linear-svm fuses several feature sets.")
-    return Training(sets, settings, base.years if span is None else years(span))
+    return Training(base.feature_set, replace(base.settings, **chosen), base.years if span is None else years(span))
 
 
 def use_label_map(writer: Writer, location: Location | None) -> None:

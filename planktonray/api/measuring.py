@@ -38,7 +38,7 @@ def evaluate(
     protocol = Protocol(arguments.names(unknown), folds, refit_projection)
     with job(store, address, wait) as (writer, cluster):
         plan = arguments.training(writer.manifest, features, years, detector=detector, **settings)
-        extract(writer, cluster, plan.feature_sets, Request())
+        extract(writer, cluster, plan.feature_set, Request())
         kept = writer.manifest.options
         arguments.use_label_map(writer, label_map)
         result = (evaluating.across_years if across_years else evaluating.evaluate)(writer, cluster, plan, protocol)
@@ -68,10 +68,6 @@ def sweep(
     grid = sweeping.Grid(arguments.names(detectors), contaminations, components)
     with job(store, address, wait) as (writer, cluster):
         plans = [arguments.training(writer.manifest, name, None) for name in arguments.names(features) or [""]]
-        extract(
-            writer,
-            cluster,
-            list(dict.fromkeys(name for plan in plans for name in plan.feature_sets)),
-            Request(),
-        )
+        for plan in plans:
+            extract(writer, cluster, plan.feature_set, Request())
         return sweeping.sweep(writer, cluster, plans, grid, Protocol((), folds, refit_projection))

@@ -56,7 +56,7 @@ def similar(
     opened = Store(store)
     manifest = opened.manifest()
     only = next(iter(manifest.feature_sets)) if len(manifest.feature_sets) == 1 else None
-    name = arguments.feature_sets(manifest, features or only)[0]
+    name = arguments.feature_set(manifest, features or only)
     with Cluster(address) as cluster:
         return find_similar(opened, cluster, name, plain_image_id(image_id), count)
 
@@ -106,6 +106,7 @@ def compare_banks(store: Location, first: str, second: str) -> pa.Table:
         for name in (find_bank(manifest, first), find_bank(manifest, second)):
             scores = db.scan("scores", manifest.select("scores", name))
             verdicts.append(f"(SELECT image_id, if(is_anomaly, '{ANOMALY}', nearest_class) AS class FROM {scores})")
-        pairs = db.table(f"""SELECT a.class, b.class, count(*) AS images FROM {verdicts[0]} a JOIN {verdicts[1]} b USING (image_id)
+        pairs = db.table(f"""SELECT a.class, b.class, count(*) AS images
+                             FROM {verdicts[0]} a JOIN {verdicts[1]} b USING (image_id)
                              GROUP BY 1, 2 ORDER BY a.class = b.class, images DESC, 1, 2""")
     return pairs.rename_columns([first, second, "images"])

@@ -55,19 +55,18 @@ def retrain(
     with job(store, address, wait) as (writer, cluster):
         before = writer.manifest.current_bank
         plan = arguments.training(writer.manifest, features, (), inherit=True, detector=detector)
-        old_sets = arguments.feature_sets(writer.manifest, None) if before else plan.feature_sets
-        if new_sets := [name for name in plan.feature_sets if name not in old_sets]:
-            images = writer.manifest.rows("images")
-            log.warning(
-                f"If the candidate wins, up to {images:,} images must be extracted again, with {' and '.join(new_sets)}."
-            )
-        extract(writer, cluster, list(dict.fromkeys(plan.feature_sets + old_sets)), Request())
+        old_set = arguments.feature_set(writer.manifest, None) if before else plan.feature_set
+        if plan.feature_set != old_set:
+            images = writer.manifest.rows("images") - writer.manifest.rows("features", plan.feature_set)
+            log.warning(f"If the candidate wins, {images:,} images must be extracted again, with {plan.feature_set}.")
+        for name in {plan.feature_set, old_set}:
+            extract(writer, cluster, name, Request())
         candidate = train(writer, cluster, plan)
         comparison = compare(writer, cluster, [before, candidate]) if before and before != candidate else None
         wins = not comparison or comparison.sensitivity[candidate] >= comparison.sensitivity[str(before)]
         current = candidate if wins else str(before)
-        if wins and new_sets:
-            extract(writer, cluster, new_sets, arguments.with_known_sources(Request(), writer.manifest))
+        if wins and plan.feature_set != old_set:
+            extract(writer, cluster, plan.feature_set, arguments.with_known_sources(Request(), writer.manifest))
         make_current(writer, current)
         writer.commit()
         scored = score(writer, cluster, current)

@@ -47,8 +47,8 @@ def extract(
     """Fill the feature store. An unreadable input raises nothing: it is in the result's `failed`."""
     asked = arguments.request(archives, labels, weights, since, until, instruments, skip_folders, resources)
     with job(store, address, wait, create=bool(asked.sources)) as (writer, cluster):
-        sets = arguments.feature_sets(writer.manifest, features)
-        return extracting.extract(writer, cluster, sets, arguments.with_known_sources(asked, writer.manifest))
+        name = arguments.feature_set(writer.manifest, features)
+        return extracting.extract(writer, cluster, name, arguments.with_known_sources(asked, writer.manifest))
 
 
 def estimate(
@@ -60,15 +60,13 @@ def estimate(
     address: str | None = None,
     wait: float = 60,
     **options: Any,
-) -> list[Estimate]:
-    """What `extract` with these arguments would cost, for each feature set. It writes nothing."""
+) -> Estimate:
+    """What `extract` with these arguments would cost. It writes nothing."""
     asked, opened = arguments.request(archives, labels, **options), Store(store)
     manifest = opened.manifest_or_empty()
     with Cluster(address, wait) as cluster:
         asked = arguments.with_known_sources(asked, manifest)
-        return [
-            estimating.estimate(opened, cluster, name, asked) for name in arguments.feature_sets(manifest, features)
-        ]
+        return estimating.estimate(opened, cluster, arguments.feature_set(manifest, features), asked)
 
 
 def train(
@@ -104,7 +102,7 @@ def train(
             max_per_class=max_per_class,
             seed=seed,
         )
-        extracting.extract(writer, cluster, plan.feature_sets, Request())
+        extracting.extract(writer, cluster, plan.feature_set, Request())
         name = training.train(writer, cluster, plan, bank, refit)
         training.make_current(writer, name)
         return name
@@ -137,7 +135,7 @@ def run(
         use_rules(writer, watch)
         plan = arguments.training(writer.manifest, features, None, inherit=True, detector=detector, accept=accept)
         asked = arguments.with_known_sources(asked, writer.manifest)
-        extraction = extracting.extract(writer, cluster, plan.feature_sets, asked)
+        extraction = extracting.extract(writer, cluster, plan.feature_set, asked)
         if writer.manifest.rows("labels") and not training.is_up_to_date(writer.manifest, plan):
             training.make_current(writer, training.train(writer, cluster, plan))
             writer.commit()

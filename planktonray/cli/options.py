@@ -37,9 +37,7 @@ Labels = Annotated[
 ]
 Features = Annotated[
     str | None,
-    Option(
-        help="compact, paper[:TIMM_MODEL], ltp, fisher, sparse, a tuned name, or a+b. Default: the current bank's, else compact."
-    ),
+    Option(help="compact[:TIMM_MODEL] or paper[:TIMM_MODEL]. Default: the current bank's, else compact."),
 ]
 Weights = Annotated[str | None, Option(metavar="FILE", help="A local checkpoint, in place of the hub's.")]
 Since = Annotated[str | None, Option(help="Only archive data from this year, month, day or time on.")]
@@ -53,7 +51,7 @@ Threads = Annotated[int | None, Option(help="CPUs for each actor.")]
 Gpus = Annotated[float | None, Option(help="GPUs for each actor, from 0 to 1. Default: 1 if the cluster has any.")]
 Detector = Annotated[
     str | None,
-    Option(help="ridge (default), mahalanobis, ocsvm, lof, iforest, robust-covariance or linear-svm."),
+    Option(help="ridge (default), ocsvm, lof, iforest or robust-covariance."),
 ]
 Accept = Annotated[float | None, Option(help="Share of known images that the bank accepts. Default: 0.95.")]
 LabelMap = Annotated[

@@ -128,10 +128,10 @@ def extract(
         print(to_json(summary) if json else f"{result.images:,} images extracted.")
         exit_if_failed(result.failed)
         return
-    for cost in planktonray.estimate(store, archives or (), **given):
-        speed = f" at {cost.images_per_second:,.0f} images/s on {cost.actors} actors" if cost.images else ""
-        text = f"{cost.feature_set}: about {cost.images:,} images ({cost.bins:,} bins), {size_text(cost.bytes)} of disk"
-        print(to_json(asdict(cost)) if json else f"{text}, {cost.hours:.3g} hours{speed}.")
+    cost = planktonray.estimate(store, archives or (), **given)
+    speed = f" at {cost.images_per_second:,.0f} images/s on {cost.actors} actors" if cost.images else ""
+    text = f"{cost.feature_set}: about {cost.images:,} images ({cost.bins:,} bins), {size_text(cost.bytes)} of disk"
+    print(to_json(asdict(cost)) if json else f"{text}, {cost.hours:.3g} hours{speed}.")
 
 
 @app.command()

@@ -44,7 +44,7 @@ def private_ray() -> Iterator[None]:
         stack.enter_context(environment(**QUIET, RAY_AUTH_TOKEN=secrets.token_hex(32)))
         import ray
         from ray._private import ray_constants
-        from ray._raylet import AuthenticationTokenLoader
+        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
         # Ray reads the loopback switch on import and the token once, perhaps before we were called.
         stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)

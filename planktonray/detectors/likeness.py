@@ -19,7 +19,7 @@ class Likeness:
     vectors: Array
 
     def place(self, x: Array) -> Array:
-        return project(self.projection, x.astype(np.float32))
+        return np.concatenate([project(self.projection, part) for part in np.array_split(x, len(x) // 8192 + 1)])
 
 
 def fit_likeness(lesson: Lesson, ids: list[str]) -> Likeness:

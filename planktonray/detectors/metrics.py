@@ -108,7 +108,7 @@ def measure(sample: Sample, cell: Cell, outcomes: Sequence[Outcome]) -> list[Row
 
 
 def _rates(**events: Array) -> Row:
-    row = {}
+    row: Row = {}
     for name, happened in events.items():
         low, high = wilson(int(happened.sum()), len(happened))
         row |= {name: float(happened.mean()), f"{name}_low": low, f"{name}_high": high}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from planktonray.detectors import mahalanobis, ridge
+from planktonray.detectors import ridge
 from planktonray.detectors.one_class import ONE_CLASS, Scorer, fit_one_class
 from planktonray.detectors.projection import fit_projection, project
 from planktonray.detectors.sample import Arrays, Lesson
@@ -16,7 +16,7 @@ from planktonray.detectors.settings import Settings
 from planktonray.records import Array, TaskMap
 
 # Detectors that learn from all classes together. Each module has `fit` and `scorer`.
-JOINT: dict[str, Any] = {"ridge": ridge, "mahalanobis": mahalanobis}
+JOINT: dict[str, Any] = {"ridge": ridge}
 _BATCH = 1024
 
 
@@ -75,7 +75,7 @@ def fit_models(
     }
     if len(models) < len(set(grid)):
         x, y = lesson.train.x, lesson.train.y
-        digests = [hashlib.sha256(np.ascontiguousarray(x[y == index])).hexdigest() for index in range(y.max() + 1)]
+        digests = [hashlib.sha256(x[y == index].tobytes()).hexdigest() for index in range(y.max() + 1)]
         named = list(zip(lesson.classes, digests, strict=True))
         kept: dict[str, Arrays] = {}
         if parent and parent.per_class and set(zip(parent.classes, parent.digests, strict=True)) < set(named):

@@ -1,4 +1,4 @@
-"""`ridge`, the default on frozen features.
+"""`ridge`, the default detector.
 
 In the whitened space, a class's score blends the cosine to its mean, which falls off well for unknown
 shapes, with a one-against-rest kernel ridge regression, which follows classes that have several forms.
@@ -38,7 +38,7 @@ def fit(train: Part, seed: int, tasks: TaskMap) -> Arrays:
     else:  # Nystrom: every image is fitted, through a class-balanced set of landmarks
         chances = weights.astype(float) / weights.sum(dtype=float)
         landmarks = z[np.random.default_rng(seed).choice(len(z), LANDMARKS, replace=False, p=chances)]
-        left, right = PENALTY * (_kernel(landmarks, landmarks) + 1e-3 * np.eye(LANDMARKS)), 0
+        left, right = PENALTY * (_kernel(landmarks, landmarks) + 1e-3 * np.eye(LANDMARKS)), np.zeros_like(targets[0])
         spans = (slice(start, start + _TASK_ROWS) for start in range(0, len(z), _TASK_ROWS))
         for square, product in tasks(_normal_equations, landmarks, ((z[s], targets[s], weights[s]) for s in spans)):
             left, right = left + square, right + product

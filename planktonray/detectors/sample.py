@@ -20,7 +20,6 @@ class Sample:
     split: Array
     year: Array  # 0 where unknown
     classes: list[str]
-    widths: tuple[int, ...]  # of the feature sets that lie side by side in `x`
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,7 +34,7 @@ def token_plan(height: int, width: int, patch: int) -> tuple[int, int, int]:
 
 def used_depth(vit: Vit) -> int:
     """The last sixth of a pretrained ViT serves its own task more than ours."""
-    return vit.depth if vit.tuned else round(vit.depth * 5 / 6)
+    return round(vit.depth * 5 / 6)
 
 
 def embed(embedder: Embedder, images: Sequence[Pixels], rows: int, columns: int, tokens: int) -> Tensor:
@@ -52,7 +52,7 @@ def embed(embedder: Embedder, images: Sequence[Pixels], rows: int, columns: int,
 
 
 def token_batches(embedder: Embedder, images: Sequence[Pixels], budget: int) -> Iterator[tuple[list[int], Tensor]]:
-    """Batches of about `budget` tokens with the indices of their images. Extraction and tuning both use it."""
+    """Batches of about `budget` tokens with the indices of their images."""
     groups = alike(images, lambda height, width: token_plan(height, width, embedder.vit.patch), budget)
     for tokens, same_length in groupby(groups, lambda group: group[0][0]):
         size = max(1, budget // tokens)

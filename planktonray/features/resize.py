@@ -37,7 +37,7 @@ def alike(
     by_shape = defaultdict(list)
     for index, image in enumerate(images):
         by_shape[image.shape].append(index)
-    groups = defaultdict(list)
+    groups: dict[tuple[tuple[int, ...], int, int, int], list[int]] = defaultdict(list)
     for (height, width, *colour), indices in sorted(by_shape.items()):
         groups[key(height, width), len(colour), (height >> 7).bit_length(), (width >> 7).bit_length()] += indices
     for (shared, _, *magnitudes), indices in sorted(groups.items()):

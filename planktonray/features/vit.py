@@ -1,4 +1,4 @@
-"""A plain vision transformer, written once for the CPU, the GPU and training."""
+"""A plain vision transformer, written once for the CPU and the GPU."""
 
 import json
 import math
@@ -25,7 +25,6 @@ class Vit:
     eps: float
     digest: str  # of the weights
     steady: bool  # its vectors keep a cosine of 0.999 in bfloat16
-    tuned: bool = False
 
     @property
     def patch(self) -> int:
@@ -91,7 +90,7 @@ def packed_linear(weight: Tensor, bias: Tensor, gelu: bool) -> Linear:
     """oneDNN with the weights laid out once, and the activation or the residual sum fused in."""
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, 1024)
     fused = torch.ops.mkldnn._linear_pointwise
-    activation = ("gelu", [], "none") if gelu else ("none", [], "")
+    activation: tuple[str, list[float], str] = ("gelu", [], "none") if gelu else ("none", [], "")
 
     def apply(x: Tensor, residual: Tensor | None = None) -> Tensor:
         if residual is None:
@@ -104,10 +103,10 @@ def packed_linear(weight: Tensor, bias: Tensor, gelu: bool) -> Linear:
 class Trunk:
     """The first `depth` transformer blocks."""
 
-    def __init__(self, vit: Vit, depth: int, device: torch.device, dtype: torch.dtype, training: bool = False) -> None:
+    def __init__(self, vit: Vit, depth: int, device: torch.device, dtype: torch.dtype) -> None:
         self.vit, self.dtype = vit, dtype
         packs = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-        linear = packed_linear if packs and torch.backends.mkldnn.is_available() and not training else plain_linear
+        linear = packed_linear if packs and torch.backends.mkldnn.is_available() else plain_linear
 
         def layer(block: int, name: str) -> Linear:
             weight, bias = (vit.tensors[f"{block}.{name}.{part}"].to(device, dtype) for part in ("weight", "bias"))

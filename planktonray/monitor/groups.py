@@ -57,8 +57,8 @@ def _find(days: Sequence[DaySummary], labelled: Array) -> Episode | None:
         share = np.maximum((ages < window).sum() / size, by_class[today.doubtful_classes[seeds]]).clip(max=1)
         recent = (ages[nearest] < window).cumsum(1)
         for k in _NEIGHBOURS:
-            chance = np.where(recent[:, k - 1] >= _LEAST_RECENT * k, bdtrc(recent[:, k - 1] - 1, k, share), 1)
-            best = min(best, (float(chance.min()) * len(seeds), int(chance.argmin()), k, window))
+            chances = np.where(recent[:, k - 1] >= _LEAST_RECENT * k, bdtrc(recent[:, k - 1] - 1, k, share), 1)
+            best = min(best, (float(chances.min()) * len(seeds), int(chances.argmin()), k, window))
     chance, seed, k, window = best
     if chance > _CHANCE:
         return None

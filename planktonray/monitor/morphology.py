@@ -10,12 +10,12 @@ from datetime import date
 import numpy as np
 
 from planktonray.monitor.episodes import Episode, merge_days
-from planktonray.monitor.summaries import DaySummary
+from planktonray.monitor.summaries import DaySummary, unit
 from planktonray.records import Array
 
 _WINDOWS, _REFERENCE_DAYS = (1, 3, 7), 60  # days on which the class was seen
 _FEWEST_DAYS, _FEWEST_IMAGES, _FEWEST_IN_REFERENCE = 3, 8, 30
-_TIMES_EXPECTED = 4.0
+_TIMES_EXPECTED, _CHANCE = 3.5, 1e-5
 _LEAST_SHIFT = 0.15  # squared, as a share of the variance between the class's images
 
 
@@ -37,7 +37,7 @@ def morphology_episodes(days: Sequence[DaySummary], classes: Sequence[str], sinc
                 for span, window in zip(spans, _WINDOWS, strict=True)
             ]
             strength, shift, usual = max(tests)
-            summary = f"The accepted {name} images have moved by {shift:.2f} of their own spread, against a usual {usual:.2f}."
+            summary = f"Accepted {name} images moved by {shift:.2f} of their spread, against a usual {usual:.2f}."
             images = int(today.sampled[index])
             finding = Episode(
                 "morphology", today.day, today.day, today.day, shift, usual, strength, summary, images, name
@@ -64,4 +64,15 @@ def _shift(counts: Array, scatter: Array, means: Array, window: int) -> tuple[fl
     leans = (means[-1] - centre) @ (recent - centre) > moved / 2
     scale = max(within, 1e-9)
     strength = leans * min(moved / (_TIMES_EXPECTED * expected + 1e-9), (moved - expected) / (_LEAST_SHIFT * scale))
+    if strength > 1:
+        strength = min(strength, moved / (_rare_multiple(means[old] - centre) * expected + 1e-9))
     return float(strength), float(np.sqrt(moved / scale)), float(np.sqrt(expected / scale))
+
+
+def _rare_multiple(strays: Array) -> float:
+    """How many times its expectation a squared shift seldom exceeds. Days that vary in few directions need more."""
+    from scipy.special import chdtri
+
+    cosines = (unit(strays) @ unit(strays).T)[np.triu_indices(len(strays), 1)]
+    directions = 1 / max(float(cosines.var()), 1 / strays.shape[1])
+    return float(chdtri(directions, _CHANCE) / directions)

@@ -127,7 +127,7 @@ def _finding(today: Day, usual: float, strength: float) -> Episode:
 
 
 def paper_episodes(days: Sequence[Day], limit: float | None = None) -> list[Episode]:
-    """The paper's sketch: a day's anomalies above a fixed `limit`, or above their running mean plus three deviations."""
+    """The paper's sketch: a day's anomalies above `limit`, or else above their running mean plus three deviations."""
     findings: list[Episode | None] = []
     for index, today in enumerate(days):
         past = [day.count for day in days[max(0, index - 30) : index]]

@@ -77,7 +77,7 @@ def _with_gaps(days: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.nda
     """Break the lines where nothing was sampled, and give each stretch a width so that a lone day shows."""
     days = days.astype("datetime64[h]")
     steps, half = np.diff(days).astype(int), np.timedelta64(12, "h")
-    starts = np.flatnonzero(steps > 2.5 * np.median(steps)) + 1 if len(steps) else []
+    starts = np.flatnonzero(steps > 2.5 * np.median(steps)) + 1 if len(steps) else np.empty(0, int)
     xs, ys = [], []
     for part, block in zip(np.split(days, starts), np.split(values, starts, 1), strict=True) if len(days) else ():
         xs += [part[:1] - half, part, part[-1:] + half, part[-1:] + half]

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from planktonray.detectors.bank import Bank
 from planktonray.outputs.results import replacing
 from planktonray.pipeline.train import load_bank
-from planktonray.pipeline.vectors import files_holding, load_vectors
+from planktonray.pipeline.vectors import files_holding, scored_vectors
 from planktonray.records import UNCLASSIFIED, Array
 from planktonray.sources.ids import BinId, parse_bin_id
 from planktonray.sources.locations import resolve
@@ -41,7 +41,7 @@ def _bins(store: Store, manifest: Manifest, bank: str, bin_ids: Sequence[str]) -
         files = [file for file in files_holding(manifest, "scores", bank, batch) if file.raw]
         rows = store.read("scores", files, ["image_id", "bin_id", "time"])
         rows = rows.filter(among(rows["bin_id"], batch))
-        vectors = load_vectors(store, manifest, manifest.banks[bank].feature_set, rows["image_id"], rows["time"])
+        vectors = scored_vectors(store, manifest, bank, rows)
         numbers = pc.replace_substring_regex(rows["image_id"], "^.*_", "").cast(pa.int32()).to_numpy()
         for text, bin_id in batch.items():
             own = np.flatnonzero(pc.equal(rows["bin_id"], text).to_numpy())

@@ -16,7 +16,7 @@ from planktonray.monitor.summaries import unit
 from planktonray.pipeline.evidence import episode_images
 from planktonray.pipeline.pixels import Archive
 from planktonray.pipeline.train import load_likeness
-from planktonray.pipeline.vectors import load_vectors
+from planktonray.pipeline.vectors import scored_vectors
 from planktonray.records import Pixels
 from planktonray.sources.images import decode_image
 from planktonray.store.database import Database
@@ -57,9 +57,9 @@ def sheets_for(db: Database, manifest: Manifest, bank: str, episodes: Sequence[R
     if not chosen:
         return {}
     every = pa.concat_tables(chosen.values()).group_by("image_id").aggregate([("time", "min")])
-    vectors = load_vectors(db.store, manifest, record.feature_set, every["image_id"], every["time_min"], likeness.place)
+    vectors = likeness.place(scored_vectors(db.store, manifest, bank, every.rename_columns({"time_min": "time"})))
     position = {image_id: index for index, image_id in enumerate(every["image_id"].to_pylist())}
-    exemplars, sheets = unit(likeness.vectors), {}
+    exemplars, sheets = unit(likeness.vectors), dict[str, list[Sheet]]()
     for alert_id, rows in chosen.items():
         ids, classes = rows["image_id"].to_pylist(), rows["nearest_class"].to_pylist()
         own = vectors[[position[image_id] for image_id in ids]]
@@ -83,7 +83,7 @@ def sheets_for(db: Database, manifest: Manifest, bank: str, episodes: Sequence[R
 
 def thumbnails(archive: Archive, ids: Collection[str]) -> tuple[dict[str, str], list[Exception]]:
     """Data URLs from the store's own copies and else from the archive, and the errors of those that are in neither."""
-    urls, errors = {}, []
+    urls, errors = dict[str, str](), []
     for file in archive.manifest.select("alert_examples"):
         for rows in archive.store.chunks(file):
             urls |= {

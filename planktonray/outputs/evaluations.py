@@ -52,7 +52,8 @@ def evaluation_text(result: Row) -> str:
         _table([*result["classes"], result | {"class": "(average)"}], *columns, "accepted", "caught"),
         f"\n{result['detector']} on {result['feature_set']}, with 95% intervals",
         f"Balanced threshold: {_rate(result, 'sensitivity')}, {_rate(result, 'specificity')}",
-        f"Monitoring at {result['accept']:g}: {_rate(result, 'accepted')} of known images, {_rate(result, 'caught')} of unknown ones",
+        f"Monitoring at {result['accept']:g}: {_rate(result, 'accepted')} of known images, "
+        f"{_rate(result, 'caught')} of unknown ones",
         result["note"],
     ]
     return "\n".join(filter(None, lines))

@@ -80,7 +80,8 @@ def _chart(db: Database, instrument: Row, episodes: list[Row]) -> str:
         WITH periods AS (SELECT date_trunc('{period}', day)::DATE AS day, class, {value} AS value {own} GROUP BY ALL),
         ranks AS (
             SELECT class, if(class = '{ANOMALY}', {_NAMED_CLASSES} + 1,
-                least({_NAMED_CLASSES}, row_number() OVER (ORDER BY class = '{ANOMALY}', sum(value) DESC, class) - 1)) AS rank
+                least({_NAMED_CLASSES},
+                      row_number() OVER (ORDER BY class = '{ANOMALY}', sum(value) DESC, class) - 1)) AS rank
             FROM periods GROUP BY class)
         SELECT day, rank, if(rank = {_NAMED_CLASSES}, 'other classes', class) AS class, sum(value) AS value
         FROM periods JOIN ranks USING (class) WHERE value IS NOT NULL GROUP BY ALL""",

@@ -115,8 +115,9 @@ def _populations(writer: Writer) -> dict[str, Series]:
     series: dict[str, Series] = defaultdict(lambda: defaultdict(list))
     with connect(writer.store) as db:
         define_views(db, writer.manifest, "populations")
-        rows = db.table("""SELECT class, instrument, day, (sum(images) OVER (PARTITION BY instrument, day))::BIGINT, images, per_ml
-                           FROM populations ORDER BY day""")
+        rows = db.table("""
+            SELECT class, instrument, day, (sum(images) OVER (PARTITION BY instrument, day))::BIGINT, images, per_ml
+            FROM populations ORDER BY day""")
     for name, instrument, *values in zip(*(column.to_pylist() for column in rows.columns), strict=True):
         series[name][instrument].append(Day(*values))
     return series

@@ -12,7 +12,7 @@ from planktonray.cluster.session import Cluster
 from planktonray.detectors.likeness import Likeness
 from planktonray.monitor.summaries import DOUBTFUL_BELOW, DaySummary, class_moments
 from planktonray.pipeline.train import load_likeness
-from planktonray.pipeline.vectors import load_vectors
+from planktonray.pipeline.vectors import scored_vectors
 from planktonray.store.database import connect
 from planktonray.store.manifest import File, Manifest
 from planktonray.store.schemas import rows_to_table
@@ -39,7 +39,8 @@ def refresh_summaries(writer: Writer, cluster: Cluster, bank: str) -> dict[str |
         define_views(db, manifest, "counts")
         db.define(bins=db.scan("bins", manifest.select("bins")))
         days = db.rows("""
-            SELECT c.instrument, c.time::DATE AS day, sum(md5_number_lower(concat(bin_id, digest, class)) * c.images::HUGEINT)::VARCHAR AS state
+            SELECT c.instrument, c.time::DATE AS day,
+                   sum(md5_number_lower(concat(bin_id, digest, class)) * c.images::HUGEINT)::VARCHAR AS state
             FROM counts c LEFT JOIN bins USING (bin_id) WHERE c.time IS NOT NULL GROUP BY ALL""")
     files = manifest.select("day_summaries", bank)
     stored = store.read("day_summaries", files, ["instrument", "day", "state"]).to_pylist()
@@ -74,16 +75,18 @@ def _summarise(shared: tuple[Store, Manifest, str, Likeness], month: _Month) -> 
             db.define(scores=scores_between(db, manifest, bank, days[0], days[-1]))
             sample = db.table(
                 f"""
-                SELECT image_id, time, instrument, time::DATE AS day, list_position($classes, nearest_class) - 1 AS class, score,
-                    count(*) OVER (PARTITION BY instrument, day, nearest_class) AS total, hash(image_id) AS lot,
-                    score >= 0 AND {_ACCEPTED} >= row_number() OVER (PARTITION BY instrument, day, nearest_class, is_anomaly ORDER BY lot) AS accepted,
-                    score < {DOUBTFUL_BELOW} AND if(is_anomaly, {_ANOMALIES}, {_BORDERLINE}) >=
-                        row_number() OVER (PARTITION BY instrument, day, is_anomaly, score < {DOUBTFUL_BELOW} ORDER BY lot) AS doubtful
+                SELECT image_id, time, instrument, time::DATE AS day, score, md5(image_id) AS lot,
+                    list_position($classes, nearest_class) - 1 AS class, score < {DOUBTFUL_BELOW} AS low,
+                    count(*) OVER (PARTITION BY instrument, day, nearest_class) AS total,
+                    NOT is_anomaly AND {_ACCEPTED} >= row_number() OVER (
+                        PARTITION BY instrument, day, nearest_class, is_anomaly ORDER BY lot) AS accepted,
+                    low AND if(is_anomaly, {_ANOMALIES}, {_BORDERLINE}) >= row_number() OVER (
+                        PARTITION BY instrument, day, is_anomaly, low ORDER BY lot) AS doubtful
                 FROM scores WHERE list_contains($days, day) QUALIFY accepted OR doubtful ORDER BY day, lot""",
                 classes=record.classes,
                 days=days,
             )
-        vectors = load_vectors(store, manifest, record.feature_set, sample["image_id"], sample["time"], likeness.place)
+        vectors = likeness.place(scored_vectors(store, manifest, bank, sample))
         instruments, dates = (sample[name].to_numpy() for name in ("instrument", "day"))
         for (instrument, day), state in month.states.items():
             own = np.flatnonzero((instruments == instrument) & (dates == np.datetime64(day)))

@@ -6,6 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from typing import Any
 
 from planktonray.cluster.pool import ActorPool, Crashed
 from planktonray.cluster.session import Cluster
@@ -83,7 +84,7 @@ class _Trial:
 
 def estimate(store: Store, cluster: Cluster, feature_set: str, request: Request) -> Estimate:
     manifest = store.manifest_or_empty()
-    recipe = find_recipe(store, manifest, feature_set, request.weights)
+    recipe = find_recipe(manifest, feature_set, request.weights)
     with tempfile.TemporaryDirectory() as scratch:
         writer = Writer(Rehearsal(store, scratch), manifest)
         with connect(writer.store) as db:
@@ -91,7 +92,7 @@ def estimate(store: Store, cluster: Cluster, feature_set: str, request: Request)
             files = plan_images(
                 db, writer.manifest, feature_set, [s.location for s in request.sources], request.selection
             )
-            samples = [
+            samples: list[tuple[int, list[Any]]] = [
                 (sum(job.images for job in bins), bins[:: -(-len(bins) // _SAMPLED_BINS) or 1]),
                 (files, list(islice(pending_jobs(db), 0, None, -(-files // _SAMPLED_IMAGES) or 1))),
             ]

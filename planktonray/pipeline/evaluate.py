@@ -17,7 +17,6 @@ from planktonray.pipeline.progress import progress
 from planktonray.pipeline.sampling import draw, gather, small_class_note
 from planktonray.pipeline.train import Training
 from planktonray.pipeline.visibility import check_visible
-from planktonray.store.manifest import Manifest
 from planktonray.store.schemas import rows_to_table
 from planktonray.store.storage import new_id
 from planktonray.store.writer import Writer, now
@@ -40,33 +39,17 @@ class Evaluator:
     def __init__(
         self, writer: Writer, cluster: Cluster, training: Training, protocol: Protocol, by_year: bool = False
     ) -> None:
-        store, manifest, sets = writer.store, writer.manifest, training.feature_sets
-        drawn = draw(store, manifest, sets, training.settings.max_per_class, years=training.years, by_year=by_year)
+        store, manifest, self.name = writer.store, writer.manifest, training.feature_set
+        drawn = draw(
+            store, manifest, [self.name], training.settings.max_per_class, years=training.years, by_year=by_year
+        )
         check_visible(cluster, store)
-        self.cluster, self.protocol, self.name = cluster, protocol, "+".join(sets)
-        self.sample = gather(store, manifest, cluster, sets, drawn)
+        self.cluster, self.protocol = cluster, protocol
+        self.sample = gather(store, manifest, cluster, self.name, drawn)
         self.notes = small_class_note(drawn)
         self.withheld = class_indices(self.sample, protocol.unknown)
-        self.unknown = self._honest_unknowns(manifest, sets)
-
-    def _honest_unknowns(self, manifest: Manifest, sets: Sequence[str]) -> tuple[int, ...]:
-        """A class that the backbone was tuned on is not unknown to it, whatever the bank has seen."""
-        classes = self.sample.classes
-        tuned = {name for key in sets for name in manifest.feature_sets[key].details.get("classes", ())}
-        renames = manifest.options.get("label_map", {})
-        tuned = {name.lower() for name in tuned} | {str(renames.get(name.lower(), name)).lower() for name in tuned}
-        if seen := [classes[index] for index in self.withheld if classes[index].lower() in tuned]:
-            raise InputError(f"{self.name} was tuned on {', '.join(seen)}, which therefore cannot count as unknown.")
-        candidates = self.withheld or lesson(self.sample).class_ids.tolist()
-        honest = tuple(index for index in candidates if classes[index].lower() not in tuned)
-        if not honest:
-            self.notes.append(
-                "No honest specificity can be given: the backbone was tuned on every class. "
-                "Withhold some from `tune` with --unknown."
-            )
-        elif len(candidates) == 1 and not self.withheld:
-            self.notes.append("With one class there is no specificity. Sensitivity is at the monitoring threshold.")
-        return honest
+        if len(lesson(self.sample).class_ids) == 1:
+            self.notes.append("A bank of one class has no balanced threshold. The monitoring one stands in.")
 
     def outcomes(self, trials: Sequence[Trial]) -> list[dict[Settings, list[Outcome]]]:
         """For each trial and each of its settings: the whole bank's outcome, then each fold's."""
@@ -93,7 +76,7 @@ class Evaluator:
 
     def measure(self, cells: Sequence[tuple[Settings, Cell, list[Outcome]]]) -> list[Row]:
         """For each cell its averages, with the rows of its classes under `classes`."""
-        items = ((replace(cell, unknown=self.unknown), outcomes) for _, cell, outcomes in cells)
+        items = ((replace(cell, unknown=self.withheld or None), outcomes) for _, cell, outcomes in cells)
         results = []
         for (settings, cell, _), (average, *classes) in zip(
             cells, self.cluster.map(_measure, self.sample, items), strict=True

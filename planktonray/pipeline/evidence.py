@@ -51,7 +51,8 @@ def add_evidence(
                 continue
             bins = db.rows(
                 f"""SELECT *, time < $starts AS before FROM bins WHERE instrument = $instrument AND time < $end
-                    QUALIFY NOT before OR dense_rank() OVER (PARTITION BY before ORDER BY time::DATE DESC) <= {_COMPARED_DAYS}""",
+                    QUALIFY NOT before
+                        OR dense_rank() OVER (PARTITION BY before ORDER BY time::DATE DESC) <= {_COMPARED_DAYS}""",
                 instrument=row["instrument"],
                 starts=row["starts"],
                 end=row["ends"] + timedelta(days=1),

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -38,7 +38,7 @@ class Request:
     sources: tuple[Source, ...] = ()
     weights: str | None = None
     selection: Selection = field(default_factory=Selection)
-    skip_folders: tuple[str, ...] = SKIP_FOLDERS
+    skip_folders: tuple[str, ...] | None = None  # None: those of the last run that named any
     resources: Resources = field(default_factory=Resources)
 
 
@@ -56,11 +56,14 @@ class Extraction:
 def take_stock(writer: Writer, db: Database, request: Request) -> list[FoundBin]:
     """Record the sources, their image files and their labels. Returns their bins."""
     bins: list[FoundBin] = []
+    if request.skip_folders is not None:
+        writer.update(options=writer.manifest.options | {"skip_folders": list(request.skip_folders)})
+    skipped = writer.manifest.options.get("skip_folders", SKIP_FOLDERS)
     for source in request.sources:
         roles = {*writer.manifest.sources.get(source.location, ())}
         roles |= {role for role, given in (("archive", source.archive), ("labels", source.labelled)) if given}
         source = Source(source.location, "archive" in roles, "labels" in roles)
-        found = survey(db, source, request.skip_folders)
+        found = survey(db, source, skipped)
         if not (
             found.bins or found.files or found.rejects or source.labelled or source.location in writer.manifest.sources
         ):
@@ -96,20 +99,18 @@ def _forget_vanished(writer: Writer, db: Database, origin: str, bins: list[Found
     replace_rejects(writer, outdated.__contains__, new)
 
 
-def extract(writer: Writer, cluster: Cluster, feature_sets: Sequence[str], request: Request) -> Extraction:
-    result = Extraction()
+def extract(writer: Writer, cluster: Cluster, feature_set: str, request: Request) -> Extraction:
+    """Also gives a vector to every labelled image that lacks one, whatever its source."""
+    result, recipe = Extraction(), find_recipe(writer.manifest, feature_set, request.weights)
     origins = [source.location for source in request.sources]
-    recipes = [find_recipe(writer.store, writer.manifest, name, request.weights) for name in feature_sets]
-    with connect(writer.store) as db:
+    with connect(writer.store) as db, closing(_Run(writer, cluster, recipe, request, result)) as run:
         bins = take_stock(writer, db, request)
-        for recipe in recipes:
-            with closing(_Run(writer, cluster, recipe, request, result)) as run:
-                # Bins go first, so that files exported from them need no work.
-                plan = plan_bins(writer, bins, read_rejects(writer), recipe.name)
-                replace_rejects(writer, lambda old: old.kind == "duplicate" and old.origin in origins, plan.duplicates)
-                take_in(writer, recipe, [plan.settled])
-                run.embed(iter(plan.jobs), sum(job.images for job in plan.jobs), len(plan.jobs))
-                _extract_images(run, db, origins)
+        # Bins go first, so that files exported from them need no work.
+        plan = plan_bins(writer, bins, read_rejects(writer), feature_set)
+        replace_rejects(writer, lambda old: old.kind == "duplicate" and old.origin in origins, plan.duplicates)
+        take_in(writer, recipe, [plan.settled])
+        run.embed(iter(plan.jobs), sum(job.images for job in plan.jobs), len(plan.jobs))
+        _extract_images(run, db, origins)
     _forget_left_sources(writer, origins)
     writer.commit()
     taken = {item.files.id.text for item in bins}

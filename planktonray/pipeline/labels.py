@@ -31,7 +31,8 @@ _CLAIMS = f"""
         FROM imported LEFT JOIN fixed USING (image_id)
     ),
     spellings AS (
-        SELECT lower(label) AS plain, first(label ORDER BY label IN (FROM earlier_names) DESC, uses DESC, label) AS label
+        SELECT lower(label) AS plain,
+               first(label ORDER BY label IN (FROM earlier_names) DESC, uses DESC, label) AS label
         FROM (SELECT label, count(*) AS uses FROM said GROUP BY ALL) GROUP BY ALL
     )
     SELECT said.* REPLACE (spellings.label AS label) FROM said JOIN spellings ON plain = lower(said.label)
@@ -55,8 +56,9 @@ _LABELS = f"""
         SELECT label FROM (SELECT DISTINCT label, bin_id FROM single WHERE bin_id IS NOT NULL) GROUP BY ALL
         HAVING count(*) >= {FEWEST_BINS} AND count(DISTINCT {_split_by("bin_id")}) = 3
     )
-    SELECT image_id, label, origin, bin_id, year, coalesce(
-        fixed, kept, {_split_by("if(label IN (FROM by_bin), coalesce(bin_id, picture), picture)")}) AS split
+    SELECT image_id, label, coalesce(
+        fixed, kept, {_split_by("if(label IN (FROM by_bin), coalesce(bin_id, picture), picture)")}) AS split,
+        origin, bin_id, year
     FROM single LEFT JOIN earlier USING (image_id)
 """
 _CHANGES = """
@@ -96,9 +98,8 @@ def refresh_labels(writer: Writer, db: Database) -> None:
         log.warning(f"{len(conflicts):,} files carry conflicting labels and are not trained on. See the rejects view.")
     replace_rejects(writer, lambda reject: reject.kind == "conflict", conflicts)
     writer.swap([], writer.store.write("label_history", db.chunks(_CHANGES.format(now=now()), "label_history")))
-    if db.value(
-        "SELECT count(*) FROM ((FROM decided EXCEPT FROM (SELECT image_id, label, origin, bin_id, year, split FROM labels)))"
-    ) or (db.value("SELECT count(*) FROM decided") != manifest.rows("labels")):
+    altered = db.value("SELECT count(*) FROM (FROM decided EXCEPT FROM labels)")
+    if altered or db.value("SELECT count(*) FROM decided") != manifest.rows("labels"):
         writer.swap(
             manifest.select("labels"),
             writer.store.write("labels", db.chunks("FROM decided ORDER BY image_id", "labels")),

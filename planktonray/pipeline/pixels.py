@@ -51,10 +51,12 @@ class Archive:
                 files=db.scan("files", manifest.select("files")),
             )
             rows = db.rows("""
-                SELECT i.* REPLACE (coalesce(f.source, i.source) AS source), b.source AS roi_source, hdr_source, adc_source
-                FROM images i SEMI JOIN wanted USING (image_id) LEFT JOIN bins b ON b.bin_id = i.bin_id AND b.source = i.source
-                LEFT JOIN (SELECT image_id, min(source) AS source FROM files SEMI JOIN wanted USING (image_id) GROUP BY ALL) f
-                    ON f.image_id = i.image_id AND b.source IS NOT NULL
+                SELECT i.* REPLACE (coalesce(f.source, i.source) AS source),
+                       b.source AS roi_source, hdr_source, adc_source
+                FROM images i SEMI JOIN wanted USING (image_id)
+                LEFT JOIN bins b ON b.bin_id = i.bin_id AND b.source = i.source
+                LEFT JOIN (SELECT image_id, min(source) AS source FROM files SEMI JOIN wanted USING (image_id)
+                           GROUP BY ALL) f ON f.image_id = i.image_id AND b.source IS NOT NULL
                 ORDER BY roi_source, i.source, roi
             """)
         return list(map(image_job, rows))

@@ -16,8 +16,10 @@ _WANTED = """
         SELECT DISTINCT ON (image_id) * EXCLUDE (label, split, stamp, archive),
                bool_or(archive) OVER same AS archive, list(digest) OVER same AS digests,
                bool_or(archive AND list_contains($origins, origin)
-                       AND ($since::TIMESTAMP IS NULL OR time >= $since) AND ($until::TIMESTAMP IS NULL OR time < $until)
-                       AND (len($instruments::VARCHAR[]) = 0 OR list_contains($instruments, instrument))) OVER same AS asked
+                       AND ($since::TIMESTAMP IS NULL OR time >= $since)
+                       AND ($until::TIMESTAMP IS NULL OR time < $until)
+                       AND (len($instruments::VARCHAR[]) = 0 OR list_contains($instruments, instrument))
+               ) OVER same AS asked
         FROM files WINDOW same AS (PARTITION BY image_id)
         ORDER BY image_id, (source, digest) IN (SELECT (source, stamp) FROM unreadable),
                  NOT list_contains($origins, origin), source
@@ -32,13 +34,15 @@ _PENDING = """
     vectors AS (FROM (SELECT image_id, feature_set, archive, digest FROM file_features
                       UNION ALL SELECT image_id, feature_set, archive, digest FROM raw_features)
                 SEMI JOIN wanted USING (image_id)),
-    stale AS (SELECT DISTINCT image_id FROM vectors v JOIN wanted w USING (image_id) WHERE NOT list_contains(digests, v.digest)),
+    stale AS (SELECT DISTINCT image_id FROM vectors v JOIN wanted w USING (image_id)
+              WHERE NOT list_contains(digests, v.digest)),
     state AS (
         SELECT image_id, coalesce(s.bin_id, w.bin_id) AS bin_id, coalesce(s.roi, w.roi) AS roi,
                coalesce(s.time, w.time) AS time, if(s.image_id IS NULL, w.year, s.year) AS year,
                coalesce(s.instrument, w.instrument) AS instrument,
                coalesce(w.source, if(s.raw, b.source, s.source)) AS source, w.origin, w.position, w.digest,
-               coalesce(w.archive, false) AS archive, s.image_id IS NOT NULL AS stored, v.image_id IS NOT NULL AS has_vector,
+               coalesce(w.archive, false) AS archive, s.image_id IS NOT NULL AS stored,
+               v.image_id IS NOT NULL AS has_vector,
                s.raw IS FALSE AND image_id IN (FROM stale) AS changed, w.archive AND NOT v.archive AS newly_archive,
                if(s.raw, b.source, NULL) AS roi_source, b.hdr_source, b.adc_source
         FROM wanted w LEFT JOIN stored s USING (image_id)
@@ -58,7 +62,7 @@ def plan_images(
     """Fill the table `pending`, and return its length."""
     db.define(
         **{table: db.scan(table, manifest.select(table)) for table in ("files", "labels", "bins")},
-        unreadable=f"(FROM {db.scan('rejects', manifest.select('rejects'))} WHERE kind = 'image' AND stamp IS NOT NULL)",
+        unreadable=f"(FROM {db.scan('rejects', manifest.select('rejects'))} WHERE kind = 'image' AND stamp NOT NULL)",
     )
     db.execute(
         _WANTED,

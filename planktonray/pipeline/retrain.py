@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from planktonray.cluster.session import Cluster
+from planktonray.detectors.settings import Settings
 from planktonray.errors import InputError
 from planktonray.pipeline.sampling import Draw, draw, gather
 from planktonray.pipeline.train import load_bank
@@ -22,8 +23,8 @@ class Comparison:
 def compare(writer: Writer, cluster: Cluster, banks: list[str]) -> Comparison:
     """On the latest year's test images, which no bank is ever fitted to."""
     store, manifest = writer.store, writer.manifest
-    sets = {name: manifest.banks[name].feature_set.split("+") for name in banks}
-    rows = draw(store, manifest, sorted({one for names in sets.values() for one in names}), 1000, by_year=True).rows
+    sets = {name: manifest.banks[name].feature_set for name in banks}
+    rows = draw(store, manifest, list(sets.values()), Settings().max_per_class, by_year=True).rows
     rows = rows.filter(pc.field("split") == "test")
     if not len(rows):
         raise InputError("No labelled image is a test image, so two banks cannot be compared.")

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,14 +11,14 @@ from planktonray.cluster.session import Cluster
 from planktonray.detectors.sample import FEWEST_TRAINING_IMAGES, SPLIT_NAMES, Sample
 from planktonray.errors import InputError
 from planktonray.pipeline.labels import FEWEST_BINS, share
-from planktonray.pipeline.vectors import files_holding, fill, pick_vectors
+from planktonray.pipeline.vectors import collect_vectors, files_holding
 from planktonray.store.database import Database, connect
 from planktonray.store.manifest import Manifest
 from planktonray.store.storage import Store
 
 _DRAW = f"""
     WITH usable AS (
-        SELECT image_id, bin_id, year, if(old IS NULL, label, new) AS label, split, image_id IN (FROM seen) AS seen
+        SELECT image_id, bin_id, year, if(old IS NULL, label, new) AS label, split
         FROM labels LEFT JOIN renames ON old = lower(label)
         WHERE (old IS NULL OR new IS NOT NULL) AND image_id IN (FROM present)
     ), carving AS (
@@ -27,16 +26,17 @@ _DRAW = f"""
         SELECT label, count(DISTINCT bin_id) >= {FEWEST_BINS} * 2 AS by_bin FROM usable WHERE split <> 'test'
         GROUP BY ALL HAVING count(*) FILTER (split = 'val') = 0
     ), drawn AS (
-        SELECT *, {share("if(by_bin, coalesce(bin_id, image_id), image_id)", "val")} AS lot FROM usable LEFT JOIN carving USING (label)
+        SELECT *, {share("if(by_bin, coalesce(bin_id, image_id), image_id)", "val")} AS lot
+        FROM usable LEFT JOIN carving USING (label)
     ), parts AS (
         SELECT image_id, bin_id, year, label, CASE
-            WHEN seen THEN 'train'  -- the backbone was tuned on it, so it can vouch for nothing
             WHEN split = 'train' AND by_bin IS NOT NULL AND (lot < 0.2 OR
                 lot = min(lot) OVER pool AND count(*) OVER pool > {FEWEST_TRAINING_IMAGES}) THEN 'val'
             ELSE split END AS split
         FROM drawn WINDOW pool AS (PARTITION BY label, split)
     )
-    FROM parts WHERE list_contains($splits, split) AND (len($years::INT[]) = 0 OR split = 'test' OR list_contains($years, year))
+    FROM parts WHERE list_contains($splits, split)
+        AND (len($years::INT[]) = 0 OR split = 'test' OR list_contains($years, year))
     QUALIFY row_number() OVER (PARTITION BY label, split, if($by_year, year, 0) ORDER BY md5(image_id))
         <= CASE split WHEN 'train' THEN $cap WHEN 'val' THEN greatest(100, $cap // 2) ELSE greatest(1000, $cap) END
     ORDER BY label, image_id
@@ -63,7 +63,7 @@ def draw(
     years: Collection[int] = (),
     by_year: bool = False,
 ) -> Draw:
-    """Choose the images from the labels alone. The same images are chosen again as long as they qualify."""
+    """Choose among the labelled images that have a vector in every set. A repeat chooses the same ones."""
     if not manifest.rows("labels"):
         raise InputError("The store has no labels. Give a labelled set with --labels, or import some with `label`.")
     renames = manifest.options.get("label_map", {})
@@ -71,10 +71,6 @@ def draw(
         db.define(
             labels=db.scan("labels", manifest.select("labels")),
             renames=pa.table({"old": pa.array(renames, pa.string()), "new": pa.array(renames.values(), pa.string())}),
-            seen=db.scan(
-                "tuned_images",
-                [file for file in manifest.select("tuned_images") if file.owner in feature_sets],
-            ),
         )
         _define_present(db, manifest, feature_sets)
         rows = db.table(_DRAW, splits=list(splits), years=list(years), by_year=by_year, cap=cap)
@@ -91,26 +87,19 @@ def draw(
 
 
 def _define_present(db: Database, manifest: Manifest, feature_sets: Sequence[str]) -> None:
-    """The labelled images that have a vector in every set, or with no set given that were read at all."""
     bins = db.table("SELECT DISTINCT bin_id FROM labels WHERE bin_id IS NOT NULL")["bin_id"].to_pylist()
-    tables = [("features", name) for name in feature_sets] or [("images", None)]
-    scans = (db.scan(table, files_holding(manifest, table, owner, bins)) for table, owner in tables)
-    db.define(
-        present=f"({' INTERSECT '.join(f'SELECT image_id FROM {scan} SEMI JOIN labels USING (image_id)' for scan in scans)})"
-    )
+    scans = (db.scan("features", files_holding(manifest, "features", name, bins)) for name in feature_sets)
+    each = (f"SELECT image_id FROM {scan} SEMI JOIN labels USING (image_id)" for scan in scans)
+    db.define(present=f"({' INTERSECT '.join(each)})")
 
 
-def gather(store: Store, manifest: Manifest, cluster: Cluster, feature_sets: Sequence[str], drawn: Draw) -> Sample:
+def gather(store: Store, manifest: Manifest, cluster: Cluster, feature_set: str, drawn: Draw) -> Sample:
     rows = drawn.rows
-    widths = tuple(manifest.feature_sets[name].dimension for name in feature_sets)
-    x = np.empty((len(rows), sum(widths)), np.float16)
-    bins = pc.unique(rows["bin_id"]).drop_null().to_pylist()
-    for name, columns in zip(feature_sets, np.split(x, np.cumsum(widths)[:-1], 1), strict=True):
-        files = files_holding(manifest, "features", name, bins)
-        fill(columns, cluster.map(pick_vectors, (store, rows["image_id"].combine_chunks()), files))
+    files = files_holding(manifest, "features", feature_set, pc.unique(rows["bin_id"]).drop_null().to_pylist())
+    x = collect_vectors(store, manifest.feature_sets[feature_set].dimension, rows["image_id"], files, cluster.map)
     classes = pc.unique(rows["label"])
     y, split = pc.index_in(rows["label"], classes), pc.index_in(rows["split"], pa.array(SPLIT_NAMES))
-    return Sample(x, y.to_numpy(), split.to_numpy(), rows["year"].fill_null(0).to_numpy(), classes.to_pylist(), widths)
+    return Sample(x, y.to_numpy(), split.to_numpy(), rows["year"].fill_null(0).to_numpy(), classes.to_pylist())
 
 
 def small_class_note(drawn: Draw) -> list[str]:

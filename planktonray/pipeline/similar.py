@@ -39,7 +39,8 @@ def find_similar(store: Store, cluster: Cluster, feature_set: str, image_id: str
         )
         return db.table(
             f"""SELECT image_id, similarity, i.time, label, nearest_class, is_anomaly, source
-                FROM best JOIN images i USING (image_id) LEFT JOIN labels USING (image_id) LEFT JOIN scores USING (image_id)
+                FROM best JOIN images i USING (image_id)
+                LEFT JOIN labels USING (image_id) LEFT JOIN scores USING (image_id)
                 WHERE image_id <> $query ORDER BY similarity DESC, image_id LIMIT {count}""",
             query=image_id,
         )

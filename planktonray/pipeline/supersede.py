@@ -16,7 +16,7 @@ def take_in(writer: Writer, recipe: Recipe, receipts: Sequence[Receipt]) -> None
     for receipt in (receipt for receipt in receipts if receipt.vectors):
         known = writer.manifest.feature_sets.get(recipe.name)
         check_fingerprint(recipe.name, known.fingerprint if known else None, receipt.fingerprint)
-        entry = FeatureSet(receipt.fingerprint, receipt.dimension, recipe.weights, known.details if known else {})
+        entry = FeatureSet(receipt.fingerprint, receipt.dimension, recipe.weights)
         writer.update(feature_sets=writer.manifest.feature_sets | {recipe.name: entry})
     jobs = [job for receipt in receipts for job in receipt.shard.jobs]
     bins = {job.files.id.text: job for job in jobs if isinstance(job, BinJob)}
@@ -46,7 +46,7 @@ def take_in(writer: Writer, recipe: Recipe, receipts: Sequence[Receipt]) -> None
 def _derived(writer: Writer, raw: bool, feature_set: str | None = None) -> list[File]:
     """The vector files of one set or of all, and the scores made from them."""
     manifest = writer.manifest
-    banks = {name for name, bank in manifest.banks.items() if feature_set in (None, bank.feature_set.split("+")[0])}
+    banks = {name for name, bank in manifest.banks.items() if feature_set in (None, bank.feature_set)}
     scores = [file for file in manifest.select("scores", raw=raw) if file.owner in banks]
     return manifest.select("features", feature_set, raw) + scores
 

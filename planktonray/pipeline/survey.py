@@ -130,7 +130,8 @@ def update_catalogue(writer: Writer, db: Database, source: Source, found: Survey
         CREATE OR REPLACE TABLE catalogue AS
         SELECT l.* REPLACE (coalesce(l.image_id, k.image_id) AS image_id,
                             coalesce(l.digest, if(k.stamp = l.stamp, k.digest, NULL)) AS digest)
-        FROM listed l LEFT JOIN (SELECT DISTINCT ON (source) source, image_id, stamp, digest FROM known) k USING (source)
+        FROM listed l
+        LEFT JOIN (SELECT DISTINCT ON (source) source, image_id, stamp, digest FROM known) k USING (source)
     """)
     unread = _read_digests(db, source)
     # A file that is new to the store is known by its path within the source and its bytes. That

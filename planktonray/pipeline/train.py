@@ -26,14 +26,14 @@ from planktonray.store.writer import Writer, digest_of, now
 
 @dataclass(frozen=True)
 class Training:
-    feature_sets: tuple[str, ...]
+    feature_set: str
     settings: Settings = field(default_factory=Settings)
     years: tuple[int, ...] = ()
 
 
 def training_of(record: BankRecord) -> Training:
     settings = Settings(**{name: record.settings[name] for name in asdict(Settings())})
-    return Training(tuple(record.feature_set.split("+")), settings, tuple(record.settings["years"]))
+    return Training(record.feature_set, settings, tuple(record.settings["years"]))
 
 
 def find_bank(manifest: Manifest, name: str | None) -> str:
@@ -82,8 +82,8 @@ def train(writer: Writer, cluster: Cluster, training: Training, name: str | None
     store, manifest, settings = writer.store, writer.manifest, training.settings
     if name is not None and not re.fullmatch(r"\w[\w.-]{0,99}", name):
         raise InputError("A bank's name has up to 100 letters, digits, dots, dashes and underscores.")
-    drawn = draw(store, manifest, training.feature_sets, settings.max_per_class, ("train", "val"), training.years)
-    digest = digest_of(training.feature_sets, asdict(settings), training.years, drawn.digest)
+    drawn = draw(store, manifest, [training.feature_set], settings.max_per_class, ("train", "val"), training.years)
+    digest = digest_of(training.feature_set, asdict(settings), training.years, drawn.digest)
     same = [key for key, record in manifest.banks.items() if record.digest == digest and name in (None, key)]
     if same and (name or not refit):
         log.info(f"Bank {same[-1]} already fits these labels and settings.")
@@ -92,7 +92,7 @@ def train(writer: Writer, cluster: Cluster, training: Training, name: str | None
         raise InputError(f"There is a bank named {name}, and banks never change. Choose another name.")
 
     check_visible(cluster, store)
-    sample = gather(store, manifest, cluster, training.feature_sets, drawn)
+    sample = gather(store, manifest, cluster, training.feature_set, drawn)
     current = manifest.current_bank
     extends = current and not refit and training_of(manifest.banks[current]) == training
     bank = fit_bank(cluster, sample, settings, load_bank(store, manifest, str(current)) if extends else None)
@@ -102,8 +102,8 @@ def train(writer: Writer, cluster: Cluster, training: Training, name: str | None
         free for number in count(len(manifest.banks) + 1) if (free := f"bank-{number}") not in manifest.banks
     )
     record = BankRecord(
-        feature_set="+".join(training.feature_sets),
-        fingerprint="+".join(manifest.feature_sets[key].fingerprint for key in training.feature_sets),
+        feature_set=training.feature_set,
+        fingerprint=manifest.feature_sets[training.feature_set].fingerprint,
         settings=asdict(settings) | {"years": list(training.years), "label_map": manifest.options.get("label_map", {})},
         classes=bank.model.classes,
         labels=manifest.select("labels")[0].path,

@@ -1,6 +1,6 @@
 """Reading stored vectors back as matrices."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import datetime
 
 import numpy as np
@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from planktonray.records import Array
+from planktonray.records import Array, TaskMap, serial_map
 from planktonray.sources.ids import parse_name
 from planktonray.store.manifest import File, Manifest, covering
 from planktonray.store.storage import Store
@@ -45,29 +45,21 @@ def pick_vectors(request: tuple[Store, pa.Array], file: File) -> tuple[Array, Ar
     return (np.concatenate(positions), np.concatenate(vectors)) if positions else (np.empty(0, int), None)
 
 
-def fill(out: Array, picks: Iterable[tuple[Array, Array | None]]) -> Array:
-    """Write picked vectors into the rows of `out`. Returns which rows were written."""
-    written = np.zeros(len(out), bool)
-    for positions, vectors in picks:
+def collect_vectors(store: Store, width: int, ids: pa.ChunkedArray, files: Iterable[File], tasks: TaskMap) -> Array:
+    """A row for each id, as stored."""
+    collected = np.zeros((len(ids), width), np.float16)
+    for positions, vectors in tasks(pick_vectors, (store, ids.combine_chunks()), files):
         if vectors is not None:
-            out[positions], written[positions] = vectors, True
-    return written
+            collected[positions] = vectors
+    return collected
 
 
-def load_vectors(
-    store: Store,
-    manifest: Manifest,
-    features: str,
-    ids: pa.ChunkedArray,
-    times: pa.ChunkedArray,
-    transform: Callable[[Array], Array] = np.asarray,
-) -> Array:
-    """The vectors of scored images, those of fused sets side by side. `times` narrow the search."""
+def scored_vectors(store: Store, manifest: Manifest, bank: str, rows: pa.Table) -> Array:
+    """The vectors behind some of a bank's scores. `rows` has image_id and time."""
+    name, pairs = (
+        manifest.banks[bank].feature_set,
+        zip(rows["image_id"].to_pylist(), rows["time"].to_pylist(), strict=True),
+    )
     # An image is filed under the time in its id, even where the user has corrected that.
-    filed = {time_in(image_id) or time for image_id, time in zip(ids.to_pylist(), times.to_pylist(), strict=True)}
-    request, blocks = (store, ids.combine_chunks()), []
-    for name in features.split("+"):
-        blocks.append(np.zeros((len(ids), manifest.feature_sets[name].dimension), np.float16))
-        fill(blocks[-1], (pick_vectors(request, file) for file in covering(manifest.select("features", name), filed)))
-    starts = range(0, max(1, len(ids)), 8192)
-    return np.concatenate([transform(np.hstack([block[start : start + 8192] for block in blocks])) for start in starts])
+    files = covering(manifest.select("features", name), {time_in(image_id) or time for image_id, time in pairs})
+    return collect_vectors(store, manifest.feature_sets[name].dimension, rows["image_id"], files, serial_map)

@@ -15,7 +15,7 @@ from planktonray.sources.tables import Table, parse_table, read_bytes, read_tabl
 from planktonray.sources.walk import walk
 
 Labels = Iterator[tuple[str, str]]  # image id and label
-_ECOTAXA = {"object_id": [], "object_annotation_category": [], "object_annotation_status": []}
+_ECOTAXA: dict[str, list[str]] = {"object_id": [], "object_annotation_category": [], "object_annotation_status": []}
 
 
 def read_labels(location: str) -> dict[str, str]:

@@ -30,7 +30,7 @@ def read_metadata(location: str) -> list[dict[str, Any]]:
     for row, (text, kind) in enumerate(zip(table.texts("bin_id"), table.texts("sample_type"), strict=True)):
         if not (bin_id := parse_name(text.upper()).bin):
             raise table.fault(row, "bin_id", "is not a bin id")
-        values = {"bin_id": bin_id.text} | {name: column[row] for name, column in columns.items()}
+        values: dict[str, Any] = {"bin_id": bin_id.text} | {name: column[row] for name, column in columns.items()}
         values["skip"] = True if "bead" in kind.lower() else values["skip"]
         values["ml_analyzed"] = values["ml_analyzed"] if (values["ml_analyzed"] or 0) > 0 else None
         if rows.setdefault(bin_id.text, values) != values:

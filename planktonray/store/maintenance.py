@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
+from typing import Any
 
 from planktonray.store.manifest import File, Manifest
 from planktonray.store.schemas import SCHEMAS
@@ -38,7 +39,7 @@ def plan_merges(manifest: Manifest) -> Iterator[list[list[File]]]:
     scores: dict[str, dict[str, File]] = defaultdict(dict)
     for file in manifest.select("scores"):
         scores[file.part][file.owner] = file
-    alike = defaultdict(list)
+    alike: dict[tuple[Any, ...], list[list[File]]] = defaultdict(list)
     for file in sorted(manifest.files, key=lambda file: file.first or ""):
         if file.table in _APPENDED and file.bytes < TARGET_BYTES / 2:
             banks = tuple(sorted(scores[file.part])) if file.table == "features" else ()
@@ -69,7 +70,7 @@ def remove_dead_files(writer: Writer, grace_seconds: float) -> tuple[int, int]:
     cutoff = time.time() - grace_seconds
     removed = size = 0
     with store.errors("remove dead files"):
-        for folder in (*SCHEMAS, "banks", "models", "manifests"):
+        for folder in (*SCHEMAS, "banks", "manifests"):
             for full_path, info in store.fs.find(f"{store.root}/{folder}", detail=True).items():
                 path = full_path[len(store.root) + 1 :]
                 if path in needed or not OWN_NAME.fullmatch(path.rpartition("/")[2]):

@@ -32,7 +32,6 @@ class FeatureSet:
     fingerprint: str  # of the weights and the preprocessing
     dimension: int
     weights: str | None = None  # the user's weights file, if not from the hub
-    details: dict[str, Any] = field(default_factory=dict)  # of a learned set: how, and on which labels
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,7 @@ SCHEMAS = {
         **_IMAGE,
         roi=INT,
         source=TEXT,
+        position=BIG,
         stamp=TEXT,
         digest=TEXT,
         archive=FLAG,
@@ -57,7 +58,6 @@ SCHEMAS = {
     "labels": _schema(**_LABEL, bin_id=TEXT, year=INT),
     "label_imports": _schema(image_id=TEXT, label=TEXT, origin=TEXT, bin_id=TEXT, year=INT, recorded=TIME),
     "label_history": _schema(**_LABEL, recorded=TIME),
-    "tuned_images": _schema(image_id=TEXT),
     "scores": _schema(**_IMAGE, bank=TEXT, nearest_class=TEXT, score=pa.float32(), is_anomaly=FLAG),
     "counts": _schema(bin_id=TEXT, time=TIME, instrument=TEXT, bank=TEXT, **{"class": TEXT}, images=BIG, part=TEXT),
     "populations": _schema(

@@ -126,7 +126,7 @@ class Store:
             size = file.tell()
             file.seek(0)
             crc = checksum(file)
-        span = {"first": min(times, default=None), "last": max(times, default=None)}
+        span: dict[str, Any] = {"first": min(times, default=None), "last": max(times, default=None)}
         return [File(table, path, rows, size, crc, **keys, **span)]
 
     def write_blob(self, table: str, owner: str, data: bytes) -> File:

@@ -22,12 +22,10 @@ def write_bin(
     inhibit = _INHIBIT * len(images)
     run, start, lines = ml * 240 + inhibit, 0, []
     for number, image in enumerate(images, 1):
-        clock, (height, width) = run * number / len(images), image.shape
+        clock, (height, width) = f"{run * number / len(images):.6f}", image.shape
         signals = ",".join(["0.010000"] * 9)
         place = f"{100 + number * 37 % 900},{400 + number * 53 % 200},{width},{height},{start}"
-        lines.append(
-            f"{number},{clock:.6f},{signals},{clock:.6f},{clock:.6f},{place},0,0,0,0,{clock:.6f},{_INHIBIT * number:.6f}\n"
-        )
+        lines.append(f"{number},{clock},{signals},{clock},{clock},{place},0,0,0,0,{clock},{_INHIBIT * number:.6f}\n")
         start += image.size
     values = {
         "softwareVersion": "synthetic",

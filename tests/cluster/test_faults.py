@@ -60,7 +60,7 @@ def test_a_killed_actor_a_second_job_and_queries_during_the_write(job, site):
         os.kill(reader, signal.SIGKILL)
         pause.release()
         while not running.done():
-            whole = "SELECT (SELECT count(*) FROM features WHERE bin_id NOT NULL), (SELECT coalesce(sum(images), 0) FROM bins)"
+            whole = "SELECT count(bin_id), (SELECT coalesce(sum(images), 0) FROM bins) FROM features"
             ((vectors, images),) = rows(job.store, whole)
             assert vectors == images
             time.sleep(0.2)

@@ -34,7 +34,7 @@ def blobs(sizes=(150, 150, 150), spreads=None, seed=0):
     noise = random.normal(size=(len(y), WIDTH)) * np.array(spreads or [1] * len(sizes))[y, None]
     x = np.random.default_rng(1).normal(size=(20, WIDTH))[y] * 3 + noise + 5
     split = np.array([0, 0, 0, 1, 2])[np.arange(len(y)) % 5]
-    return Sample(x.astype(np.float32), y, split, np.zeros(len(y), int), [f"c{i}" for i in range(len(sizes))], (WIDTH,))
+    return Sample(x.astype(np.float32), y, split, np.zeros(len(y), int), [f"c{i}" for i in range(len(sizes))])
 
 
 def fit(sample, **settings):
@@ -82,7 +82,7 @@ def test_the_projection_is_min_max_standardise_pca(rows):
     assert np.abs(project(fit_projection(x, 5), x)) == pytest.approx(np.abs(expected), abs=2e-3)
 
 
-@pytest.mark.parametrize("detector", ["ridge", "mahalanobis", "ocsvm"])
+@pytest.mark.parametrize("detector", ["ridge", "ocsvm"])
 def test_no_fit_sees_a_left_out_class_or_a_test_image(detector):
     sample, trial = (
         blobs(),
@@ -119,7 +119,7 @@ def test_landmarks_stand_in_for_a_large_training_set(monkeypatch):
     assert np.abs(fit(sample).model.scores(sample.x) - exact).mean() < 0.05
 
 
-@pytest.mark.parametrize("detector", ["ridge", "mahalanobis", "ocsvm"])
+@pytest.mark.parametrize("detector", ["ridge", "ocsvm"])
 def test_a_single_class(detector):
     bank = fit(blobs((300,)), detector=detector)
     assert (bank.judge(blobs((300,), seed=3).x)[1] >= 0).mean() > 0.85
@@ -158,7 +158,7 @@ def test_wilson_interval():
 def test_the_rates_by_hand():
     # Two validation images put the threshold at 0. The test images are four of class a and two of class b.
     y, split = np.array([0, 1, 0, 0, 0, 0, 1, 1]), np.array([1, 1, 2, 2, 2, 2, 2, 2])
-    sample = Sample(np.zeros((8, 1)), y, split, np.zeros(8, int), ["a", "b"], (1,))
+    sample = Sample(np.zeros((8, 1)), y, split, np.zeros(8, int), ["a", "b"])
 
     def outcome(left_out, nearest, scores):
         scores = np.array(scores, float)

@@ -14,7 +14,7 @@ from planktonray.errors import InputError, ModelError
 from planktonray.features.backbone import load_vit
 from planktonray.features.compact import CompactEncoder, token_plan
 from planktonray.features.resize import bicubic, bilinear, resize
-from planktonray.features.spec import DEFAULT_MODELS, build_encoder, parse_spec, set_names
+from planktonray.features.spec import DEFAULT_MODELS, build_encoder, parse_spec
 from planktonray.sources.bins import read_bin
 from planktonray.sources.images import decode_image
 from planktonray.sources.listing import FoundBin, list_source
@@ -126,7 +126,10 @@ def test_running_out_of_memory_halves_the_batch(tiny):
 
 
 def test_names():
-    assert set_names(f"Compact:{DINO}+paper:resnet18+compact") == ["compact", "paper:resnet18"]
+    assert [parse_spec(text).name for text in (f"Compact:{DINO}", "paper:timm/resnet18")] == [
+        "compact",
+        "paper:resnet18",
+    ]
     for text in ("paper:", "paper:../x", ""):
         with pytest.raises(InputError):
             parse_spec(text)

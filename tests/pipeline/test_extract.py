@@ -65,7 +65,8 @@ def test_raw_pixels_win_over_an_export(order, tiny, tmp_path):
         planktonray.extract(store, tmp_path / name, labels=tmp_path / name if name == "labels" else (), **tiny)
     found = rows(
         store,
-        "SELECT image_id, height, source, vector FROM labels JOIN images USING (image_id) JOIN features USING (image_id)",
+        "SELECT image_id, height, source, vector FROM labels JOIN images USING (image_id) "
+        "JOIN features USING (image_id)",
     )
     assert [row[:3] for row in found] == [(f"{bin_id}_00002", len(images[1]), f"{tmp_path}/archive/{bin_id}.roi")]
     assert value(store, "SELECT count(*) FROM images") == value(store, "SELECT count(*) FROM features") == 3
@@ -137,7 +138,7 @@ def test_image_files_keep_their_ids_through_a_move_and_never_collide(tiny, tmp_p
 
 
 def test_filters_and_a_dry_run(site, tiny, tmp_path):
-    (cost,) = planktonray.estimate(tmp_path / "store", site.archive, since="2022", **tiny)
+    cost = planktonray.estimate(tmp_path / "store", site.archive, since="2022", **tiny)
     assert (cost.bins, cost.images) == (3, 60) and cost.hours > 0 and cost.bytes > 60 * 2 * 192
     assert not (tmp_path / "store").exists()
     assert planktonray.extract(tmp_path / "store", site.archive, instruments="IFCB1", **tiny).images == 0

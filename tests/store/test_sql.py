@@ -79,8 +79,8 @@ def test_a_store_under_an_odd_path_and_plain_parquet(site, tmp_path):
 
 def test_populations(store, tmp_path):
     def day(number):
-        select = f"SELECT sum(images)::INT, max(ml_analyzed), sum(per_ml), count(*) FROM populations WHERE day = '2022-03-0{number}'"
-        return rows(store, select)[0]
+        select = "SELECT sum(images)::INT, max(ml_analyzed), sum(per_ml), count(*) FROM populations"
+        return rows(store, f"{select} WHERE day = '2022-03-0{number}'")[0]
 
     archive = tmp_path / "more"
     for hour, (count, ml) in enumerate([(8, 4), (4, 1), (0, 3), (4, 99)]):  # 99 mL is implausible, so unknown
