@@ -8,16 +8,24 @@ import tempfile
 import zipfile
 from dataclasses import replace
 from datetime import datetime, timedelta
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 from PIL import Image
 
 import planktonray
 from benchmarks.common import DATA, WITHHELD, show
+from planktonray.monitor.groups import group_episodes
 from planktonray.monitor.rate import paper_episodes, rate_episodes
+from planktonray.monitor.summaries import DOUBTFUL_BELOW, DaySummary
 from planktonray.pipeline.alerts import daily
+from planktonray.pipeline.train import load_bank
+from planktonray.pipeline.vectors import collect_vectors
+from planktonray.records import serial_map
 from planktonray.sources.counts import read_counts
+from planktonray.store.storage import Store
 from planktonray.synthetic.raw import write_bin
 
 START = datetime(2024, 1, 1, 12)
@@ -96,50 +104,46 @@ def episodes_of(store, instrument, kind):
     ]
 
 
-def group(folder, days=40, onset=26):
-    """The known classes' test images, each also mirrored, with a withheld class as 2% from day 26 on."""
+def group(folder, days=50, onset=36):
+    """The known classes' test images, turned and mirrored for length. A withheld class is 2% from day 36 on."""
     images, random = grey_images("planktonset22.zip"), np.random.default_rng(0)
+    kinds = {name: name.split("/")[1] for name in images}
     write_labels(
-        folder / "labels",
-        {
-            name: image
-            for name, image in images.items()
-            if name.startswith("train") and name.split("/")[1] not in WITHHELD
-        },
+        folder / "labels", {n: images[n] for n in images if n.startswith("train") and kinds[n] not in WITHHELD}
     )
-    known = [image for name, image in images.items() if name.startswith("test") and name.split("/")[1] not in WITHHELD]
-    known += [image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) for image in known]
-    places = np.linspace(
-        len(known) * onset / days, len(known) - 1, round(0.02 * len(known) * (1 - onset / days))
-    ).astype(int)
-    planted_ids = {}
-    for number, withheld in enumerate(WITHHELD, 1):
-        stream = [known[index] for index in random.permutation(len(known))]
-        for place, image in zip(
-            places, (image for name, image in images.items() if name.split("/")[1] == withheld), strict=False
-        ):
-            stream[place] = image
-        planted_ids[number] = set(np.array(write_stream(folder / "archive", number, stream, days))[places])
-        if number <= 3:
-            write_stream(
-                folder / "archive", 100 + number, [stream[index] for index in random.permutation(len(stream))], days
+    known = [images[name] for name in images if name.startswith("test") and kinds[name] not in WITHHELD]
+    known += [image.transpose(turn) for turn in Image.Transpose for image in known]
+    strangers = {kind: [images[name] for name in images if kinds[name] == kind][:120] for kind in WITHHELD}
+    ids = write_stream(folder / "archive", 1, [*known, *chain(*strangers.values())], 10)
+    planktonray.extract(store := folder / "store", folder / "archive", labels=folder / "labels")
+    name, opened = planktonray.train(store), Store(store)
+    bank = load_bank(opened, opened.manifest(), name)
+    x = collect_vectors(opened, 1024, pa.chunked_array([ids]), opened.manifest().select("features"), serial_map)
+    (nearest, scores), placed, classes = bank.judge(x), bank.likeness.place(x), len(bank.model.classes)
+
+    def episodes(stream):
+        """Every stream holds the same images, so they are embedded once and given to the rule directly."""
+        summaries = []
+        for number, rows in enumerate(np.array_split(stream, days)):
+            low = rows[scores[rows] < DOUBTFUL_BELOW]
+            low = np.concatenate([low[scores[low] < 0][:200], low[scores[low] >= 0][:100]])
+            day, counts = START.date() + timedelta(days=number), np.bincount(nearest[rows], minlength=classes)
+            summaries.append(
+                DaySummary(day, counts, None, None, None, list(low), nearest[low], scores[low], placed[low])
             )
-    planktonray.run(folder / "store", folder / "archive", labels=folder / "labels")
-    rows = []
-    for number, withheld in enumerate(WITHHELD, 1):
-        found = episodes_of(folder / "store", number, "group")
-        purity = max(
-            (np.mean([one in planted_ids[number] for one in episode["examples"]]) for episode in found), default=None
-        )
-        rows.append([withheld, len(found), (found[0]["starts"] - START.date()).days - onset if found else None, purity])
-    show(
-        f"{len(places)} planted images among {len(known):,}",
-        ["withheld class", "episodes", "days to the first", "share planted in its examples"],
-        rows,
-        ".2f",
-    )
-    controls = planktonray.sql(folder / "store", "SELECT kind FROM alerts WHERE instrument LIKE 'IFCB10_'")
-    print(f"3 shuffled controls raised: {controls['kind'].to_pylist() or 'nothing'}")
+        return group_episodes(summaries, bank.likeness.vectors, bank.likeness.classes)
+
+    for length in (len(known) // 4, len(known)):
+        places = np.linspace(length * onset / days, length - 1, round(0.02 * length * (1 - onset / days))).astype(int)
+        rows = []
+        for number, kind in enumerate(WITHHELD):
+            stream = random.permutation(length)
+            stream[places] = len(known) + 120 * number + np.arange(len(places))
+            found = [one for one in episodes(stream) if np.mean(np.array(one.examples) >= len(known)) > 0.3]
+            shuffled = sum(len(episodes(random.permutation(stream))) for _ in range(3))
+            rows.append([kind, (found[0].starts - START.date()).days - onset if found else "missed", shuffled])
+        title = f"{length // days} images a day, {len(places)} planted in all"
+        show(title, ["withheld class", "days to its episode", "episodes in 3 shuffled controls"], rows)
 
 
 def morphology(folder, days=16):

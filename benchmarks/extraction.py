@@ -7,9 +7,12 @@ import json
 import sys
 import tempfile
 import time
+import timeit
 import zipfile
+from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
+from unittest import mock
 
 import torch
 
@@ -17,9 +20,9 @@ import planktonray
 from benchmarks.common import DATA, repeat_real_bins, show, timed
 from benchmarks.peers import CORES, images, in_torch, prepare
 from planktonray.features.compact import token_plan
-from planktonray.features.device import fast_dtype
+from planktonray.features.device import fast_dtype, prepare_process
 from planktonray.features.spec import DEFAULT_MODELS, build_encoder, parse_spec
-from planktonray.features.vit import packed_linear
+from planktonray.features.vit import Trunk, packed_linear
 
 PAPER = f"paper:{DEFAULT_MODELS['compact']}"
 PEERS = ("timm_float32", "timm_fast", "ray_data", "onnxruntime", "openvino")
@@ -47,6 +50,18 @@ def matmul_ceiling():
     return 2 * 2048 * 384 * 1536 / sorted(times)[20]
 
 
+@torch.inference_mode()
+def resize_share(features, source):
+    """The share of an encoder's time that goes to resizing and choosing patches, found by running it without blocks."""
+    encoder, seconds = build_encoder(parse_spec(features)), []
+    sample = list(islice(images(source), 600 if features == "compact" else 60))
+    encoder.encode(sample[:20])
+    for patch in (nullcontext(), mock.patch.object(Trunk, "states", lambda self, x, **options: [x] * len(self.blocks))):
+        with patch:
+            seconds.append(timeit.timeit(lambda: encoder.encode(sample), number=1))
+    return seconds[1] / seconds[0]
+
+
 def thinned(source, target, step):
     with zipfile.ZipFile(source) as whole, zipfile.ZipFile(target, "w") as part:
         for name in whole.namelist()[::step]:
@@ -56,6 +71,7 @@ def thinned(source, target, step):
 
 def peers(folder):
     bins, large, small = repeat_real_bins(folder / "bins", 25_000), DATA / "chaetoceros.zip", DATA / "planktonset22.zip"
+    prepare_process(CORES)
     rows, fastest = [], (0, None)
     for peer in PEERS:
         result = json.loads(timed(peer, bins, large, small, module="benchmarks.peers").output.splitlines()[-1])
@@ -67,7 +83,7 @@ def peers(folder):
         ("compact", bins),
         ("compact", large),
         ("compact", small),
-        (PAPER, repeat_real_bins(folder / "fewer", 3000)),
+        (PAPER, repeat_real_bins(folder / "fewer", 4500)),
         (PAPER, thinned(large, folder / "large.zip", 2)),
         (PAPER, thinned(small, folder / "small.zip", 11)),
     ]
@@ -75,6 +91,7 @@ def peers(folder):
     for features, source in inputs:
         run, result = extract(source, "--features", features)
         stages = [result["seconds"][stage] / result["actors"] for stage in ("read", "model", "write")]
+        share = resize_share(features, source)
         peer_whole = result["images"] / (fastest[1] + result["images"] / fastest[0])
         ours.append(
             [
@@ -85,7 +102,10 @@ def peers(folder):
                 result["images"] / stages[1],
                 peer_whole,
                 run.seconds - sum(stages[1:]),
-                *stages,
+                stages[0],
+                stages[1] * share,
+                stages[1] * (1 - share),
+                stages[2],
                 result["bytes"] / result["images"],
             ]
         )
@@ -98,7 +118,8 @@ def peers(folder):
         "fastest peer with set-up",
         "start-up s",
         "read s",
-        "resize + model s",
+        "resize s",
+        "model s",
         "write s",
     ]
     show("planktonray, whole command (reading overlaps the model)", [*header, "bytes/image"], ours)

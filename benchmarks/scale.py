@@ -1,4 +1,6 @@
-"""A large store: python -m benchmarks.scale [PART]...   The parts are `catch_up` and `queries`."""
+"""A large store: python -m benchmarks.scale [PART]...
+
+The parts are `catch_up`, `queries` and `ten_years`."""
 
 import os
 import sys
@@ -13,7 +15,7 @@ import fsspec
 
 import planktonray
 from benchmarks.common import show, timed
-from benchmarks.stores import score_store
+from benchmarks.stores import score_store, vector_store
 from planktonray.pipeline.reading import bin_row
 from planktonray.sources.listing import list_source
 from planktonray.store.schemas import rows_to_table
@@ -93,7 +95,24 @@ def queries(folder):
     print(f"start-up of `sql`: {min(timed('sql', '--store', store, 'SELECT 1').seconds for _ in range(3)):.2f} s")
 
 
+def ten_years(folder):
+    """Alerts and the report over 3,650 days of 100 images in 30 classes. There are no pixels to read back."""
+    vector_store(store := folder / "decade", 365_000, classes=30, years=10, each=100)
+    planktonray.train(store, max_per_class=100)
+    planktonray.score(store)
+    steps = {
+        "first alerts": ["alerts"],
+        "alerts again": ["alerts"],
+        "report": ["report", "--output", folder / "report.html"],
+    }
+    for name, words in steps.items():
+        run = timed(*words, "--store", store)
+        print(f"{name}: {run.seconds:.1f} s, largest process {run.largest_mb:.0f} MB")
+    episodes = planktonray.sql(store, "SELECT kind FROM alerts")["kind"].to_pylist()
+    print(f"the report has {(folder / 'report.html').stat().st_size / 1e6:.1f} MB; false episodes: {episodes}")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        for part in sys.argv[1:] or ("catch_up", "queries"):
+        for part in sys.argv[1:] or ("catch_up", "queries", "ten_years"):
             globals()[part](Path(scratch))

@@ -47,7 +47,7 @@ def extended(shared, **columns):
     return shared
 
 
-def vector_store(folder, images, classes=100):
+def vector_store(folder, images, classes=100, years=1, each=500):
     """Random vectors around class means. All are archive images, and all are labelled."""
     random = np.random.default_rng(0)
     means, noise = (
@@ -56,7 +56,7 @@ def vector_store(folder, images, classes=100):
     )
     with writing(Store(folder), create=True) as writer:
         labels = []
-        for bins, shared in parts(images // 500, 500, 1, 40):
+        for bins, shared in parts(images // each, each, years, 20_000 // each):
             y = random.integers(classes, size=len(shared))
             x = (means[y] + 0.7 * sum(noise[random.integers(len(noise), size=len(y))] for _ in range(2))).astype(
                 np.float16
@@ -65,7 +65,7 @@ def vector_store(folder, images, classes=100):
             rows = extended(
                 shared, feature_set="compact", archive=True, digest=pa.scalar(None, pa.string()), vector=vector
             )
-            writer.append("features", rows, owner="compact", year=2010, part=new_id(), raw=True)
+            writer.append("features", rows, owner="compact", year=bins["year"][0].as_py(), part=new_id(), raw=True)
             writer.upsert_bins(bins)
             labels.append(
                 extended(

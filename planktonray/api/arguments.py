@@ -12,13 +12,13 @@ from planktonray.cluster.session import Cluster
 from planktonray.cluster.sizing import Resources
 from planktonray.errors import InputError
 from planktonray.features.spec import DEFAULT, parse_spec
-from planktonray.pipeline.extract import Request
 from planktonray.pipeline.progress import log
-from planktonray.pipeline.survey import Selection, Source, exists
+from planktonray.pipeline.stock import Request
+from planktonray.pipeline.survey import Selection, Source
 from planktonray.pipeline.train import Training, training_of
 from planktonray.records import Location
 from planktonray.sources.label_map import read_label_map
-from planktonray.sources.locations import absolute
+from planktonray.sources.locations import absolute, exists
 from planktonray.sources.tables import parse_time
 from planktonray.store.manifest import Manifest
 from planktonray.store.storage import Store

@@ -11,7 +11,8 @@ from planktonray.detectors.trials import MOST_FOLDS
 from planktonray.pipeline import evaluate as evaluating
 from planktonray.pipeline import sweep as sweeping
 from planktonray.pipeline.evaluate import Protocol
-from planktonray.pipeline.extract import Request, extract
+from planktonray.pipeline.extract import extract
+from planktonray.pipeline.stock import Request
 from planktonray.records import Location
 
 

@@ -9,7 +9,7 @@ from planktonray.api.arguments import Locations, job
 from planktonray.errors import BusyError, InputError
 from planktonray.outputs.report import render_report
 from planktonray.outputs.results import replacing
-from planktonray.pipeline.alerts import Rules, alerts_are_current, daily, rate_rows, update_alerts
+from planktonray.pipeline.alerts import Rules, alerts_are_current, announce, daily, rate_rows, update_alerts
 from planktonray.pipeline.train import find_bank
 from planktonray.records import Location
 from planktonray.sources.counts import read_counts, read_watch_list
@@ -23,7 +23,7 @@ Row = dict[str, Any]
 @dataclass(frozen=True)
 class Alerts:
     episodes: list[Row]  # oldest first
-    new: list[Row]  # those that no bank had raised before this call
+    new: list[Row]  # those that no earlier `run` or `alerts` has shown
 
 
 def alerts(
@@ -40,13 +40,14 @@ def alerts(
     opened, new = Store(store), []
     manifest = opened.manifest()
     name = find_bank(manifest, bank)
-    chosen = watch is not None or rule is not None or limit is not None
-    if chosen or (name == manifest.current_bank and not alerts_are_current(manifest)):
+    stored = opened.read("alerts", manifest.select("alerts", name))
+    outdated = not alerts_are_current(manifest) or False in stored["announced"].to_pylist()
+    if any(choice is not None for choice in (watch, rule, limit)) or (name == manifest.current_bank and outdated):
         with job(store, address, wait) as (writer, cluster):
             use_rules(writer, watch, rule, limit)
-            new = update_alerts(writer, cluster)
-        manifest = writer.manifest
-    return Alerts(opened.read("alerts", manifest.select("alerts", name)).to_pylist(), new)
+            update_alerts(writer, cluster)
+            new, stored = announce(writer), writer.read("alerts", name)
+    return Alerts(stored.drop_columns("announced").to_pylist(), new)
 
 
 def alerts_from_counts(table: Location, *, rule: str | None = None, limit: float | None = None) -> list[Row]:
@@ -83,9 +84,10 @@ def report(
     if dashboard and not dashboard.startswith(("https://", "http://")):
         raise InputError("A Dashboard's address starts with https:// and ends with the dataset's name.")
     opened = Store(store)
-    if opened.manifest().current_bank:
-        with suppress(BusyError):  # beside a running job, show the episodes that are stored
-            alerts(store, address=address)
+    if (manifest := opened.manifest()).current_bank and not alerts_are_current(manifest):
+        # Beside a running job, show the episodes that are stored.
+        with suppress(BusyError), job(store, address, 60) as (writer, cluster):
+            update_alerts(writer, cluster)
     page = render_report(opened, arguments.locations(archives), dashboard)
     with replacing(output) as file:
         file.write(page.encode())

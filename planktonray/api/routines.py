@@ -11,10 +11,11 @@ from planktonray.api.upkeep import optimize
 from planktonray.cluster.sizing import Resources
 from planktonray.pipeline.alerts import update_alerts
 from planktonray.pipeline.evaluate import Protocol, across_years
-from planktonray.pipeline.extract import Request, extract
+from planktonray.pipeline.extract import extract
 from planktonray.pipeline.progress import log
 from planktonray.pipeline.retrain import Comparison, compare
 from planktonray.pipeline.score import score
+from planktonray.pipeline.stock import Request
 from planktonray.pipeline.train import make_current, train
 from planktonray.records import Location
 from planktonray.sources.locations import absolute

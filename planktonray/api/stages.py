@@ -13,10 +13,11 @@ from planktonray.pipeline import estimate as estimating
 from planktonray.pipeline import extract as extracting
 from planktonray.pipeline import score as scoring
 from planktonray.pipeline import train as training
-from planktonray.pipeline.alerts import update_alerts
+from planktonray.pipeline.alerts import announce, update_alerts
 from planktonray.pipeline.estimate import Estimate
-from planktonray.pipeline.extract import Extraction, Request
+from planktonray.pipeline.extract import Extraction
 from planktonray.pipeline.progress import log
+from planktonray.pipeline.stock import Request
 from planktonray.records import Location
 from planktonray.store.storage import Store
 
@@ -136,10 +137,12 @@ def run(
         plan = arguments.training(writer.manifest, features, None, inherit=True, detector=detector, accept=accept)
         asked = arguments.with_known_sources(asked, writer.manifest)
         extraction = extracting.extract(writer, cluster, plan.feature_set, asked)
-        if writer.manifest.rows("labels") and not training.is_up_to_date(writer.manifest, plan):
+        if writer.manifest.rows("labels") and not training.is_up_to_date(writer, plan):
             training.make_current(writer, training.train(writer, cluster, plan))
             writer.commit()
         if not (bank := writer.manifest.current_bank):
             log.warning("Nothing is scored, because the store has no labels. Give a labelled set with --labels.")
             return Run(extraction, None, 0, [])
-        return Run(extraction, bank, scoring.score(writer, cluster, bank), update_alerts(writer, cluster))
+        scored = scoring.score(writer, cluster, bank)
+        update_alerts(writer, cluster)
+        return Run(extraction, bank, scored, announce(writer))

@@ -1,5 +1,6 @@
 """The `planktonray` command: arguments, messages and exit codes."""
 
+import io
 import logging
 import os
 import signal
@@ -16,6 +17,8 @@ def main(arguments: list[str] | None = None) -> None:
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop commits as Ctrl-C does
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # as files are, whatever the locale
     try:
         app(arguments, prog_name="planktonray")
     except BrokenPipeError:

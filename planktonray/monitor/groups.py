@@ -5,25 +5,34 @@ images in proportion. If they are nearly all recent, something has arrived.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
 
 from planktonray.monitor.episodes import Episode, merge_days
-from planktonray.monitor.summaries import DOUBTFUL_BELOW, DaySummary, unit
+from planktonray.monitor.summaries import DaySummary, class_moments, unit
 from planktonray.records import Array
 
 _WINDOWS, _FULL_DAYS = (1, 3, 7, 14), 40  # sampled days
 _OLDER_IMAGES, _FEWEST_DAYS = 4000, 3
-_NEIGHBOURS = (5, 10, 20, 40)
-_CHANCE = 5e-4  # that an ordinary day holds so surprising an image
-_LEAST_RECENT, _FEWEST_ANOMALIES = 0.6, 3
+_NEIGHBOURS, _WIDER = (5, 10, 20, 40, 80), 2
+_CHANCE = 1e-3  # that an ordinary day holds so surprising an image
+_LEAST_RECENT, _FEWEST_ANOMALIES = 0.5, 3
+_SEEDS_BELOW = 0.75  # score
 _SAME_GROUP = 0.55  # cosine distance
 
 
-def group_episodes(days: Sequence[DaySummary], labelled: Array, since: date = date.min) -> list[Episode]:
-    """`labelled` are vectors of the known classes."""
-    labelled = unit(labelled)
+def group_episodes(
+    days: Sequence[DaySummary], labelled: Array, classes: Array, since: date = date.min
+) -> list[Episode]:
+    """`labelled` are vectors of the known `classes`."""
+    # Directions in which one class varies anyway, such as orientation, say little about kinship.
+    residuals = labelled - class_moments(labelled.astype(np.float32), classes, classes.max() + 1)[2][classes]
+    variances, axes = np.linalg.eigh(residuals.T @ residuals)
+    whiten = (axes / np.sqrt(variances.clip(0) + 0.1 * variances.mean() + 1e-9)).astype(np.float32)
+    days = [replace(day, vectors=unit(day.vectors @ whiten).astype(np.float16)) for day in days]
+    labelled = unit(labelled @ whiten)
     ends = (end for end, day in enumerate(days, 1) if day.day >= since)
     return merge_days([_find(days[:end], labelled) if end > _FEWEST_DAYS else None for end in ends])
 
@@ -32,32 +41,32 @@ def _find(days: Sequence[DaySummary], labelled: Array) -> Episode | None:
     from scipy.special import bdtrc
 
     today = days[-1]
-    seeds = np.flatnonzero(today.doubtful_scores < DOUBTFUL_BELOW / 2)
+    seeds = np.flatnonzero(today.doubtful_scores < _SEEDS_BELOW)
     older = max(1, _OLDER_IMAGES // max(1, len(days) - _FULL_DAYS))
     taken = [(age, day, day.vectors[: None if age < _FULL_DAYS else older]) for age, day in enumerate(reversed(days))]
     ages = np.concatenate(
         [*(np.full(len(vectors), age) for age, _, vectors in taken), np.full(len(labelled), len(days))]
     )
-    if not len(seeds) or len(ages) <= _NEIGHBOURS[-1]:
+    if not len(seeds) or len(ages) <= _NEIGHBOURS[0]:
         return None
-    pool = np.concatenate([unit(np.concatenate([vectors for _, _, vectors in taken])), labelled])
+    pool = np.concatenate([*(vectors for _, _, vectors in taken), labelled])
     similarity = pool[seeds] @ pool.T  # today's images come first in the pool
     similarity[np.arange(len(seeds)), seeds] = -2
-    nearest = np.argpartition(-similarity, _NEIGHBOURS[-1] - 1, axis=1)[:, : _NEIGHBOURS[-1]]
+    reach = min(len(ages) - 1, _WIDER * _NEIGHBOURS[-1])
+    nearest = np.argpartition(-similarity, reach - 1, axis=1)[:, :reach]
     nearest = np.take_along_axis(nearest, np.argsort(-np.take_along_axis(similarity, nearest, 1), 1), 1)
 
-    last = days[-_FULL_DAYS:]
-    counts = np.array([day.counts for day in reversed(last)])
-    # Only about a quarter of the labelled images are as doubtful as the pool's, and so near enough to matter.
-    size = len(ages) - 0.75 * len(labelled)
+    counts, stream = np.array([day.counts for day in reversed(days[-_FULL_DAYS:])]), ages < len(days)
     best: tuple[float, int, int, int] = (1, 0, 0, 0)
     for window in (window for window in _WINDOWS if window <= len(days) - _FEWEST_DAYS):
         # In a bloom of a known class, that class's doubtful images are mostly recent too.
-        by_class = counts[:window].sum(0) / counts.sum(0).clip(1) * (ages < len(last)).sum() / size
-        share = np.maximum((ages < window).sum() / size, by_class[today.doubtful_classes[seeds]]).clip(max=1)
+        by_class = counts[:window].sum(0) / counts.sum(0).clip(1) * (ages[stream] < _FULL_DAYS).mean()
+        share = np.maximum((ages[stream] < window).mean(), by_class[today.doubtful_classes[seeds]])
         recent = (ages[nearest] < window).cumsum(1)
-        for k in _NEIGHBOURS:
-            chances = np.where(recent[:, k - 1] >= _LEAST_RECENT * k, bdtrc(recent[:, k - 1] - 1, k, share), 1)
+        for k in (k for k in _NEIGHBOURS if k <= reach):
+            # The wider neighbourhood shows how much of this region the labelled images fill.
+            expected = share * stream[nearest[:, : _WIDER * k]].mean(1)
+            chances = np.where(recent[:, k - 1] >= _LEAST_RECENT * k, bdtrc(recent[:, k - 1] - 1, k, expected), 1)
             best = min(best, (float(chances.min()) * len(seeds), int(chances.argmin()), k, window))
     chance, seed, k, window = best
     if chance > _CHANCE:

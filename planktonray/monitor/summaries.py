@@ -7,7 +7,7 @@ import numpy as np
 
 from planktonray.records import Array
 
-DOUBTFUL_BELOW = 1.0  # score; an unknown organism is often accepted, but seldom by much
+DOUBTFUL_BELOW = 1.5  # score; an unknown organism is often accepted, but seldom by much
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from datetime import date, timedelta
 from typing import Any
 
 from planktonray.cluster.session import Cluster
+from planktonray.detectors.likeness import Likeness
 from planktonray.monitor.episodes import LONGEST_PAUSE_DAYS, Day, Episode
 from planktonray.monitor.groups import group_episodes
 from planktonray.monitor.morphology import morphology_episodes
@@ -15,7 +16,7 @@ from planktonray.pipeline.day_summaries import read_summaries, refresh_summaries
 from planktonray.pipeline.evidence import add_evidence, keep_pixels
 from planktonray.pipeline.progress import log
 from planktonray.pipeline.train import load_likeness
-from planktonray.records import ANOMALY, Array
+from planktonray.records import ANOMALY
 from planktonray.sources.counts import Count
 from planktonray.store.database import connect
 from planktonray.store.manifest import File, Manifest
@@ -72,13 +73,12 @@ def alerts_are_current(manifest: Manifest) -> bool:
     return manifest.settled.get("alerts") == _inputs(manifest)
 
 
-def update_alerts(writer: Writer, cluster: Cluster) -> list[Row]:
-    """Returns the episodes that no bank had raised before."""
+def update_alerts(writer: Writer, cluster: Cluster) -> None:
     manifest, bank = writer.manifest, str(writer.manifest.current_bank)
     rules = Rules(**manifest.options.get("alerts", {}))
     writer.commit()  # which brings the counts and populations up to date
     if alerts_are_current(manifest := writer.manifest):
-        return []
+        return
     classes = manifest.banks[bank].classes
     series = _populations(writer)
     rows = rate_rows(series[ANOMALY], rules)
@@ -89,12 +89,11 @@ def update_alerts(writer: Writer, cluster: Cluster) -> list[Row]:
         for instrument, days in series[name].items() if name else ():
             rows += [_row(episode, instrument, days) for episode in watch_episodes(days, str(name), limit)]
 
-    stored = writer.read("alerts").to_pylist()
-    own = [row for row in stored if row["bank"] == bank]
+    own = writer.read("alerts", bank).to_pylist()
     since = {name: _restart(own, name, day) for name, day in refresh_summaries(writer, cluster, bank).items()}
     rows += [row for row in own if row["kind"] in _ON_VECTORS and row["ends"] < since.get(row["instrument"], date.max)]
     if since:
-        labelled = load_likeness(writer.store, manifest, bank).vectors
+        labelled = load_likeness(writer.store, manifest, bank)
         shared = writer.store, writer.manifest.select("day_summaries", bank), classes, labelled
         for instrument, episodes in zip(since, cluster.map(_vector_episodes, shared, since.items()), strict=True):
             rows += [_row(one, instrument, series[one.taxon or ANOMALY][instrument]) for one in episodes]
@@ -102,13 +101,21 @@ def update_alerts(writer: Writer, cluster: Cluster) -> list[Row]:
     for row in rows:
         row["bank"] = bank
         row["alert_id"] = digest_of(*(row[key] for key in ("bank", "kind", "instrument", "class", "starts")))
-    raised = {row["alert_id"]: row["raised"] for row in own}
-    rows = [row | {"raised": raised.get(row["alert_id"], now())} for row in add_evidence(writer, rows, own, since)]
+    raised = {row["alert_id"]: {key: row[key] for key in ("raised", "announced")} for row in own}
+    fresh = {"raised": now(), "announced": False}
+    rows = [row | raised.get(row["alert_id"], fresh) for row in add_evidence(writer, rows, own, since)]
     keep_pixels(writer, rows)
     rows.sort(key=lambda row: (row["starts"], row["alert_id"]))
     writer.put("alerts", rows_to_table("alerts", rows), bank)
     writer.settle("alerts", _inputs(manifest))
-    return [row for row in rows if not any(_overlap(row, old) for old in stored)]
+
+
+def announce(writer: Writer) -> list[Row]:
+    """The current bank's episodes that the user has not been shown, under any bank. From now on they have been."""
+    bank, stored = str(writer.manifest.current_bank), writer.read("alerts").to_pylist()
+    own, shown = [row for row in stored if row["bank"] == bank], [row for row in stored if row["announced"]]
+    writer.put("alerts", rows_to_table("alerts", (row | {"announced": True} for row in own)), bank)
+    return [row for row in own if not row.pop("announced") and not any(_overlap(row, old) for old in shown)]
 
 
 def _populations(writer: Writer) -> dict[str, Series]:
@@ -133,11 +140,11 @@ def _restart(stored: list[Row], instrument: str | None, day: date) -> date:
 
 
 def _vector_episodes(
-    shared: tuple[Store, list[File], list[str], Array], item: tuple[str | None, date]
+    shared: tuple[Store, list[File], list[str], Likeness], item: tuple[str | None, date]
 ) -> list[Episode]:
     (store, files, classes, labelled), (instrument, since) = shared, item
     days = read_summaries(store, files, instrument)
-    return morphology_episodes(days, classes, since) + group_episodes(days, labelled, since)
+    return morphology_episodes(days, classes, since) + group_episodes(days, labelled.vectors, labelled.classes, since)
 
 
 def _overlap(one: Row, other: Row) -> bool:

@@ -12,13 +12,13 @@ from planktonray.cluster.pool import ActorPool, Crashed
 from planktonray.cluster.session import Cluster
 from planktonray.cluster.sizing import Slot, choose_slot, count_slots
 from planktonray.errors import ClusterError, UnreadableError
-from planktonray.pipeline.extract import Request, take_stock
 from planktonray.pipeline.feature_sets import Recipe, find_recipe
 from planktonray.pipeline.plan_bins import plan_bins
 from planktonray.pipeline.plan_images import pending_jobs, plan_images
 from planktonray.pipeline.reading import read_images, read_whole_bin
 from planktonray.pipeline.rejects import read_rejects
 from planktonray.pipeline.shards import BinJob, Receipt, Shard
+from planktonray.pipeline.stock import Request, take_stock
 from planktonray.records import Pixels
 from planktonray.sources.locations import Reader
 from planktonray.store.database import connect

@@ -4,7 +4,9 @@ from planktonray.pipeline.progress import log
 from planktonray.pipeline.rejects import replace_rejects
 from planktonray.records import ANOMALY, UNCLASSIFIED, Reject
 from planktonray.store.database import Database
-from planktonray.store.writer import Writer, digest_of, now
+from planktonray.store.manifest import Manifest
+from planktonray.store.storage import Store
+from planktonray.store.writer import Writer, among, digest_of, now
 
 FEWEST_BINS = 8  # below this, a class split by bin would be split too unevenly
 
@@ -47,10 +49,12 @@ _CONFLICTS = """
 _LABELS = f"""
     CREATE OR REPLACE TABLE decided AS
     WITH single AS (
-        -- An image that the user put in both a training and a test folder is not trained on.
         SELECT image_id, min(label) AS label, min(origin) AS origin, min(bin_id) AS bin_id, min(year) AS year,
-               min(picture) AS picture, if(min(split) = 'test', 'test', max(split)) AS fixed
+               min(picture) AS picture
         FROM claims ANTI JOIN conflicts USING (picture) GROUP BY ALL
+    ), folders AS (
+        -- A picture that the user put in both a training and a test folder is not trained on.
+        SELECT picture, if(min(split) = 'test', 'test', max(split)) AS fixed FROM claims GROUP BY ALL
     ), earlier AS (SELECT image_id, arg_max(split, recorded) AS kept FROM label_history GROUP BY ALL),
     by_bin AS (
         SELECT label FROM (SELECT DISTINCT label, bin_id FROM single WHERE bin_id IS NOT NULL) GROUP BY ALL
@@ -59,7 +63,7 @@ _LABELS = f"""
     SELECT image_id, label, coalesce(
         fixed, kept, {_split_by("if(label IN (FROM by_bin), coalesce(bin_id, picture), picture)")}) AS split,
         origin, bin_id, year
-    FROM single LEFT JOIN earlier USING (image_id)
+    FROM single JOIN folders USING (picture) LEFT JOIN earlier USING (image_id)
 """
 _CHANGES = """
     SELECT image_id, new.label, coalesce(new.split, old.split) AS split, coalesce(new.origin, old.origin) AS origin,
@@ -67,6 +71,13 @@ _CHANGES = """
     FROM decided new FULL JOIN labels old USING (image_id)
     WHERE new.label IS DISTINCT FROM old.label OR new.split IS DISTINCT FROM old.split ORDER BY image_id
 """
+
+
+def labelled_bins(store: Store, manifest: Manifest) -> str:
+    """A digest that changes when a bin with labelled ROIs arrives or is replaced."""
+    named = store.read("labels", manifest.select("labels"), ["bin_id"])["bin_id"].unique().drop_null()
+    bins = store.read("bins", manifest.select("bins") if len(named) else [], ["bin_id", "digest"])
+    return digest_of(bins.filter(among(bins["bin_id"], named)).sort_by("bin_id").to_pydict())
 
 
 def refresh_labels(writer: Writer, db: Database) -> None:

@@ -1,6 +1,5 @@
 """Drawing a capped sample of each class's labelled vectors, in one pass over the store."""
 
-import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -47,11 +46,7 @@ _DRAW = f"""
 class Draw:
     rows: pa.Table  # image_id, bin_id, year, label, split
     too_small: list[str]
-
-    @property
-    def digest(self) -> str:
-        text = pc.binary_join_element_wise(self.rows["image_id"], self.rows["label"], self.rows["split"], "\t")
-        return hashlib.sha256("\n".join(text.to_pylist()).encode()).hexdigest()
+    digest: str = ""  # of the images, their pixels, labels and splits
 
 
 def draw(
@@ -74,7 +69,12 @@ def draw(
         )
         _define_present(db, manifest, feature_sets)
         rows = db.table(_DRAW, splits=list(splits), years=list(years), by_year=by_year, cap=cap)
-        db.define(sample=rows)
+        db.define(sample=rows, **{table: db.scan(table, manifest.select(table)) for table in ("bins", "files")})
+        digest = db.value("""
+            SELECT bit_xor(md5_number(concat_ws(' ', image_id, label, split, coalesce(b.digest, f.digest))))::VARCHAR
+            FROM sample LEFT JOIN (SELECT bin_id, digest FROM bins) b USING (bin_id) LEFT JOIN (
+                SELECT image_id, min(digest) AS digest FROM files SEMI JOIN sample USING (image_id) GROUP BY ALL
+            ) f USING (image_id)""")
         small = db.rows(f"""
             SELECT DISTINCT if(old IS NULL, label, new) AS name FROM labels LEFT JOIN renames ON old = lower(label)
             WHERE name IS NOT NULL AND name NOT IN (SELECT label FROM sample WHERE split = 'train' GROUP BY ALL
@@ -83,7 +83,7 @@ def draw(
     if not set(pc.unique(rows["label"]).to_pylist()) - set(too_small):
         where = f" from {', '.join(map(str, years))}" if years else ""
         raise InputError(f"No class has the {FEWEST_TRAINING_IMAGES} training images{where} that a detector needs.")
-    return Draw(rows, too_small)
+    return Draw(rows, too_small, digest)
 
 
 def _define_present(db: Database, manifest: Manifest, feature_sets: Sequence[str]) -> None:

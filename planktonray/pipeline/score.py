@@ -26,6 +26,14 @@ def unscored(manifest: Manifest, bank: str) -> list[File]:
 def score(writer: Writer, cluster: Cluster, bank: str) -> int:
     """Returns the number of images scored."""
     store, manifest = writer.store, writer.manifest
+    name = manifest.banks[bank].feature_set
+    if (
+        any("archive" in roles for roles in manifest.sources.values())
+        and (lacking := manifest.rows("images") - manifest.rows("features", name)) > 0
+    ):
+        log.warning(
+            f"{lacking:,} images have no {name} vector, so {bank} cannot score them. `planktonray run` extracts them."
+        )
     if not (files := unscored(manifest, bank)):
         return 0
     check_visible(cluster, store)

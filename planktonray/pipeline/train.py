@@ -16,6 +16,7 @@ from planktonray.detectors.sample import Sample, lesson
 from planktonray.detectors.settings import Settings
 from planktonray.detectors.trials import MOST_FOLDS, Trial, run_trial, with_folds
 from planktonray.errors import InputError
+from planktonray.pipeline.labels import labelled_bins
 from planktonray.pipeline.progress import log
 from planktonray.pipeline.sampling import draw, gather, small_class_note
 from planktonray.pipeline.visibility import check_visible
@@ -56,22 +57,23 @@ def load_likeness(store: Store, manifest: Manifest, name: str) -> Likeness:
 
 def make_current(writer: Writer, name: str) -> None:
     writer.update(current_bank=name)
-    writer.settle("train", _labels_state(writer.manifest))
+    writer.settle("train", _labels_state(writer))
 
 
-def is_up_to_date(manifest: Manifest, training: Training) -> bool:
+def is_up_to_date(writer: Writer, training: Training) -> bool:
     """Whether the current bank has these settings and was chosen with the labels as they are."""
+    manifest = writer.manifest
     current = manifest.banks.get(manifest.current_bank or "")
-    return bool(
-        current and training_of(current) == training and manifest.settled.get("train") == _labels_state(manifest)
-    )
+    return bool(current and training_of(current) == training and manifest.settled.get("train") == _labels_state(writer))
 
 
-def _labels_state(manifest: Manifest) -> str:
-    """Changes when the labels do, or when a labelled file does."""
+def _labels_state(writer: Writer) -> str:
+    """Changes when the labels do, or the pixels behind them."""
+    manifest = writer.manifest
     labelled = [file.path for file in manifest.select("files") if "labels" in manifest.sources.get(file.owner, ())]
     return digest_of(
         sorted(labelled),
+        labelled_bins(writer.store, manifest),
         [file.path for file in manifest.select("labels")],
         sorted(manifest.options.get("label_map", {}).items()),
     )

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from planktonray.cluster.session import Cluster
 from planktonray.errors import InputError, StoreError
-from planktonray.pipeline.survey import exists
 from planktonray.records import TaskMap, serial_map
+from planktonray.sources.locations import exists
 from planktonray.store.manifest import File
 from planktonray.store.storage import Store
 

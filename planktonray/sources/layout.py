@@ -1,5 +1,6 @@
 """What the folders above an image say: its class, its split and its year."""
 
+import re
 import unicodedata
 from dataclasses import dataclass
 from functools import lru_cache
@@ -21,8 +22,8 @@ class Layout:
 
 
 def clean_label(text: str) -> str:
-    """One spelling for a name that macOS and Windows encode differently."""
-    return unicodedata.normalize("NFC", text).strip()
+    """One spelling for a name, however a system encodes its accents and spaces."""
+    return " ".join(re.sub(r"[\x00-\x1f]", " ", unicodedata.normalize("NFC", text)).split())
 
 
 @lru_cache(4096)

@@ -45,6 +45,11 @@ def resolve(location: str) -> tuple[AbstractFileSystem, str]:
     return fs, fs._strip_protocol(location)
 
 
+def exists(location: str) -> bool:
+    fs, path = resolve(location)
+    return bool(fs.exists(path))
+
+
 @contextmanager
 def os_errors() -> Iterator[None]:
     """Cloud clients raise their own types for a time-out or a missing credential. Make them OSError."""

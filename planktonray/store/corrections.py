@@ -19,3 +19,8 @@ def corrected_images(rows: str, corrections: str, keep_skipped: bool) -> str:
         SELECT r.* REPLACE (coalesce(c.time, r.time) AS time, coalesce(year(c.time)::INTEGER, r.year) AS year)
         FROM {rows} r LEFT JOIN {corrections} c USING (bin_id)
         WHERE {keep_skipped} OR c.skip IS NOT TRUE)"""
+
+
+def corrected_counts(counts: str, corrections: str) -> str:
+    dated = f"(SELECT * EXCLUDE (part), year(time)::INTEGER AS year FROM {counts})"
+    return corrected_images(dated, corrections, keep_skipped=False)

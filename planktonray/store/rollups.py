@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from planktonray.records import ANOMALY
-from planktonray.store.corrections import corrected_bins
+from planktonray.store.corrections import corrected_bins, corrected_counts
 from planktonray.store.database import connect
 from planktonray.store.manifest import File, Manifest
 from planktonray.store.schemas import SCHEMAS
@@ -15,13 +15,14 @@ from planktonray.store.storage import Store
 
 _POPULATIONS = """
     WITH counted AS (
-        SELECT coalesce(b.time, c.time)::DATE AS day, c.instrument, c.class, sum(c.images) AS images,
-               sum(c.images) FILTER (b.ml_analyzed IS NOT NULL) AS measured
-        FROM counts c LEFT JOIN bins b USING (bin_id)
-        WHERE b.status IS DISTINCT FROM 'skipped' AND year(coalesce(b.time, c.time)) = $year GROUP BY ALL
+        SELECT c.time::DATE AS day, c.instrument, c.class, sum(c.images) AS images,
+               -- Single files are no full sample of their bin, so its volume does not apply to them.
+               sum(c.images) FILTER (c.raw AND b.ml_analyzed IS NOT NULL) AS measured
+        FROM counts c LEFT JOIN bins b USING (bin_id) WHERE c.year = $year GROUP BY ALL
     ), volumes AS (
         SELECT time::DATE AS day, instrument, sum(ml_analyzed::DECIMAL(24, 12))::DOUBLE AS ml FROM bins
-        WHERE year = $year AND (status = 'empty' OR status = 'done' AND bin_id IN (SELECT bin_id FROM counts))
+        WHERE year = $year
+          AND (status = 'empty' OR status = 'done' AND bin_id IN (SELECT bin_id FROM counts WHERE raw))
         GROUP BY ALL
     ), sampled AS (
         SELECT day, instrument, sum(images) AS total, max(ml) AS ml
@@ -71,11 +72,12 @@ def _count(store: Store, file: File) -> pa.Table:
     scores = store.read("scores", [file], ["bin_id", "time", "instrument", "bank", "nearest_class", "is_anomaly"])
     keys = {name: scores[name] for name in ("bin_id", "time", "instrument", "bank")}
     keys["class"] = pc.if_else(scores["is_anomaly"], ANOMALY, scores["nearest_class"])
-    if not file.raw:  # single files are no full sample of their bin, so its volume does not apply to them
-        keys["bin_id"] = pa.nulls(len(scores), pa.string())
+    if not file.raw:  # else every file with a time of its own would be a row
         keys["time"] = pc.floor_temporal(scores["time"], unit="day")
     counts = pa.table(keys).group_by(list(keys), use_threads=False).aggregate([([], "count_all")])
-    counts = counts.rename_columns({"count_all": "images"}).append_column("part", pa.repeat(file.part, len(counts)))
+    counts = counts.rename_columns({"count_all": "images"})
+    for name in ("raw", "part"):
+        counts = counts.append_column(name, pa.repeat(getattr(file, name), len(counts)))
     return counts.cast(SCHEMAS["counts"])
 
 
@@ -93,7 +95,8 @@ def _populations(store: Store, manifest: Manifest, bank: str, years: set[int | N
                 db.scan(table, [file for file in files if corrections or file.year == year])
                 for table, files in inputs.items()
             )
-            db.define(bins=corrected_bins(bins, db.scan("corrections", corrections)), counts=counts)
+            corrected = db.scan("corrections", corrections)
+            db.define(bins=corrected_bins(bins, corrected), counts=corrected_counts(counts, corrected))
             rows = db.table(_POPULATIONS, "populations", year=year, classes=classes)
             written += store.write("populations", [rows], year=year)
     return written

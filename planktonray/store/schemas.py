@@ -53,13 +53,16 @@ SCHEMAS = {
         split=TEXT,
         origin=TEXT,
     ),
+    "departed_files": _schema(image_id=TEXT, source=TEXT, digest=TEXT),
     "images": _schema(**_IMAGE, roi=INT, width=INT, height=INT, source=TEXT),
     "features": _schema(**_IMAGE, feature_set=TEXT, archive=FLAG, digest=TEXT, vector=pa.list_(pa.float16())),
     "labels": _schema(**_LABEL, bin_id=TEXT, year=INT),
     "label_imports": _schema(image_id=TEXT, label=TEXT, origin=TEXT, bin_id=TEXT, year=INT, recorded=TIME),
     "label_history": _schema(**_LABEL, recorded=TIME),
     "scores": _schema(**_IMAGE, bank=TEXT, nearest_class=TEXT, score=pa.float32(), is_anomaly=FLAG),
-    "counts": _schema(bin_id=TEXT, time=TIME, instrument=TEXT, bank=TEXT, **{"class": TEXT}, images=BIG, part=TEXT),
+    "counts": _schema(
+        bin_id=TEXT, time=TIME, instrument=TEXT, bank=TEXT, **{"class": TEXT}, images=BIG, raw=FLAG, part=TEXT
+    ),
     "populations": _schema(
         day=pa.date32(),
         instrument=TEXT,
@@ -102,6 +105,7 @@ SCHEMAS = {
         instrument_changes=TEXT,
         examples=pa.list_(TEXT),
         raised=TIME,
+        announced=FLAG,  # `run` or `alerts` has shown it
     ),
     "alert_examples": _schema(image_id=TEXT, png=pa.binary()),
     "day_summaries": _schema(

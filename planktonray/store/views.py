@@ -4,7 +4,7 @@ from collections.abc import Collection
 from datetime import date, timedelta
 
 from planktonray.sources.ids import parse_bin_id
-from planktonray.store.corrections import corrected_bins, corrected_images
+from planktonray.store.corrections import corrected_bins, corrected_counts, corrected_images
 from planktonray.store.database import Database
 from planktonray.store.manifest import File, Manifest, covering
 
@@ -24,6 +24,7 @@ VIEWS = {
     "evaluations": "evaluations",
     "rejects": "rejects",
 }
+_BOOKKEEPING = {"features": "archive, digest", "rejects": "stamp", "alerts": "announced"}
 
 
 def view_files(manifest: Manifest, view: str) -> list[File]:
@@ -38,15 +39,12 @@ def view_sql(db: Database, manifest: Manifest, view: str, years: Collection[int 
     corrected = db.scan("corrections", corrections)
     if view == "bins":
         return f"(SELECT * EXCLUDE (hdr_source, adc_source, stamp, digest) FROM {corrected_bins(rows, corrected)})"
-    if view == "rejects":
-        return f"(SELECT * EXCLUDE (stamp) FROM {rows})"
     if corrections and VIEWS[view] in ("images", "features", "scores"):
         rows = corrected_images(rows, corrected, keep_skipped=VIEWS[view] != "scores")
     if view == "counts":
-        dated = f"(SELECT * EXCLUDE (part), year(time)::INTEGER AS year FROM {rows})"
-        return corrected_images(dated, corrected, keep_skipped=False) if corrections else dated
-    if view == "features":
-        return f"(SELECT * EXCLUDE (archive, digest) FROM {rows})"
+        return f"(SELECT * EXCLUDE (raw) FROM {corrected_counts(rows, corrected)})"
+    if view in _BOOKKEEPING:
+        return f"(SELECT * EXCLUDE ({_BOOKKEEPING[view]}) FROM {rows})"
     if view == "anomalies":
         images = db.scan("images", [file for file in manifest.select("images") if years is None or file.year in years])
         return f"""(SELECT s.*, i.roi, i.width, i.height, i.source

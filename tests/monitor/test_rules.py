@@ -115,12 +115,12 @@ def test_images_of_one_day_do_not_count_as_independent():
 
 
 def test_an_emerging_group():
-    labelled = np.random.default_rng(1).normal(size=(200, 16))
-    first, *_ = group_episodes(summaries(newcomers=lambda number: 2 * (number >= 40)), labelled)
+    labelled = np.random.default_rng(1).normal(size=(200, 16)), np.zeros(200, int)
+    first, *_ = group_episodes(summaries(newcomers=lambda number: 2 * (number >= 40)), *labelled)
     assert day(41) <= first.starts <= day(45)
     assert np.mean([name.startswith("new") for name in first.examples]) >= 0.75
-    assert group_episodes(summaries(), labelled) == []
-    assert group_episodes(summaries(newcomers=lambda number: 2), labelled) == []  # always there, so seen before
+    assert group_episodes(summaries(), *labelled) == []
+    assert group_episodes(summaries(newcomers=lambda number: 2), *labelled) == []  # always there, so seen before
 
 
 def test_grouping_by_likeness():

@@ -10,6 +10,9 @@ from playwright.sync_api import sync_playwright
 
 import planktonray
 from planktonray.api.demonstration import QUERY
+from planktonray.api.monitoring import use_rules
+from planktonray.store.storage import Store
+from planktonray.store.writer import writing
 from tests.support.world import ROOT, command, rows, value
 
 NAME = "=1+1 <script>document.title='run'</script> $x^$"
@@ -75,9 +78,10 @@ def test_the_whole_loop(demo, page, tmp_path):
     )
 
     (tmp_path / "watch.csv").write_text(f"class,per_ml\n{NAME},1\n")
-    flags = "alerts", "--store", store, "--watch", tmp_path / "watch.csv", "--fail-on-new"
-    assert [command(*flags).returncode for _ in range(2)] == [4, 0]
-    page.goto(f"file://{planktonray.report(store, tmp_path / 'after.html')}")
+    with writing(Store(store)) as writer:
+        use_rules(writer, tmp_path / "watch.csv")
+    page.goto(f"file://{planktonray.report(store, tmp_path / 'after.html')}")  # which leaves the episode new
+    assert [command("alerts", "--store", store, "--fail-on-new").returncode for _ in range(2)] == [4, 0]
     assert (
         page.title().startswith("planktonray") and NAME in page.locator(".episode", has_text="Watch list").inner_text()
     )

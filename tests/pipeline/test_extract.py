@@ -166,3 +166,18 @@ def test_sources_with_nothing_in_them_are_errors(tmp_path):
     for archive, message in (("absent", "does not exist"), ("empty", "no IFCB bins")):
         with pytest.raises(InputError, match=message):
             planktonray.extract(tmp_path / "store", tmp_path / archive)
+
+
+def test_labels_that_waited_for_their_bin_are_trained_on_and_a_partial_move_is_a_move(store, tmp_path):
+    bin_id = write_bin(tmp_path / "old", TIME, shapes(20, names=("star",)))
+    left_behind = write_bin(tmp_path / "old", datetime(2022, 3, 2), shapes(1))
+    (tmp_path / "labels.csv").write_text("image_id,label\n" + "".join(f"{bin_id}_{n},star\n" for n in range(1, 21)))
+    assert planktonray.label(store, tmp_path / "labels.csv")[0].waiting == 20
+    planktonray.run(store)
+    bank = planktonray.run(store, tmp_path / "old").bank
+    assert "star" in planktonray.status(store)["banks"][bank]["classes"]
+
+    for path in (tmp_path / "old").glob(f"{left_behind}.*"):
+        path.unlink()
+    planktonray.extract(store, shutil.move(tmp_path / "old", tmp_path / "new"))
+    assert planktonray.run(store).bank == bank

@@ -5,12 +5,18 @@ import pytest
 
 from planktonray.api import arguments
 from planktonray.errors import InputError
-from planktonray.pipeline.extract import take_stock
 from planktonray.pipeline.imports import import_labels
+from planktonray.pipeline.stock import take_stock
 from planktonray.store.database import connect
 from planktonray.store.storage import Store
 from planktonray.store.writer import writing
 from tests.support.world import rows, value
+
+
+def record(folder, archives=(), labels=()):
+    with writing(Store(folder / "store"), create=True) as writer, connect(writer.store) as db:
+        take_stock(writer, db, arguments.request(archives, labels))
+    return folder / "store"
 
 
 @pytest.fixture
@@ -21,9 +27,7 @@ def labelled(tmp_path):
         for name in names:
             (path := tmp_path / "set" / name).parent.mkdir(parents=True, exist_ok=True)
             path.write_text(content or name)
-        with writing(Store(tmp_path / "store"), create=True) as writer, connect(writer.store) as db:
-            take_stock(writer, db, arguments.request((), tmp_path / "set"))
-        return tmp_path / "store"
+        return record(tmp_path, labels=tmp_path / "set")
 
     return add
 
@@ -73,3 +77,41 @@ def test_imports_outrank_folders_and_history_is_kept(labelled):
     assert rows(store, "SELECT label FROM label_history ORDER BY recorded") == [("a",), ("b",), (None,), ("c",)]
     with pytest.raises(InputError, match="name no image"), writing(Store(store)) as writer:
         import_labels(writer, {"typo": "a"}, "expert.csv")
+
+
+def test_a_copy_in_the_test_folder_keeps_a_picture_out_of_training(labelled):
+    store = labelled("train/a/1.png", "test/a/2.png", content="the same bytes")
+    assert rows(store, "SELECT DISTINCT split FROM labels") == [("test",)]
+
+
+def test_ids_survive_renamed_folders_repairs_and_absences(labelled, tmp_path):
+    def ids(store):
+        return {image_id for (image_id,) in rows(store, "SELECT image_id FROM labels")}
+
+    before = ids(labelled("a/1.png", "a/2.png", "b/1.png"))
+    labelled("a/1.png", content="repaired")
+    shutil.move(tmp_path / "set/a", tmp_path / "away")
+    labelled()
+    shutil.move(tmp_path / "away", tmp_path / "set/renamed")
+    assert ids(labelled()) == before
+
+    shutil.move(tmp_path / "set", tmp_path / "elsewhere")
+    shutil.move(tmp_path / "elsewhere/b", tmp_path / "elsewhere/c")
+    store = record(tmp_path, labels=tmp_path / "elsewhere")
+    assert ids(store) == before and rows(store, "SELECT DISTINCT label FROM labels ORDER BY 1") == [
+        ("c",),
+        ("renamed",),
+    ]
+
+
+def test_an_archive_takes_no_labels_from_a_set_that_is_absent(labelled, tmp_path):
+    labelled(*roi_names("a", [0], 2))
+    shutil.move(tmp_path / "set/a", tmp_path / "archive")
+    (tmp_path / "set").rmdir()
+    (tmp_path / "archive/bad").mkdir()
+    (tmp_path / "archive/bad/1.png").touch()
+    store = record(tmp_path, archives=tmp_path / "archive")
+    assert value(store, "SELECT count(*) FROM labels") == 2
+    assert rows(store, "SELECT reason, failed FROM rejects") == [
+        ("1 image files are left out, in folders named bad", False)
+    ]

@@ -3,6 +3,7 @@ from datetime import date, datetime
 
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image
 
 import planktonray
 from planktonray.errors import InputError
@@ -111,3 +112,18 @@ def test_dashboard_metadata_corrects_times_and_volumes_and_skips(site, store, tm
     table.write_text(f"pid,skip\n{skipped},0\n")
     planktonray.metadata(store, table)
     assert value(store, "SELECT sum(images) FROM populations") == 120
+
+
+def test_exported_files_are_counted_without_a_volume_and_follow_skip_flags(store, tmp_path):
+    bin_id, day = (
+        "D20220301T120000_IFCB900",
+        "SELECT sum(images)::INT, max(per_ml) FROM populations WHERE day = '2022-03-01'",
+    )
+    (tmp_path / "files").mkdir()
+    for number, image in enumerate(shapes(3), 1):
+        Image.fromarray(image).save(tmp_path / f"files/{bin_id}_{number:05d}.png")
+    planktonray.run(store, tmp_path / "files")
+    assert rows(store, day) == [(3, None)]
+    (tmp_path / "metadata.csv").write_text(f"pid,skip\n{bin_id},1\n")
+    planktonray.metadata(store, tmp_path / "metadata.csv")
+    assert rows(store, day) == [(None, None)]
