@@ -1,10 +1,4 @@
-"""`ridge`, the default detector.
-
-In the whitened space, a class's score blends the cosine to its mean, which falls off well for unknown
-shapes, with a one-against-rest kernel ridge regression, which follows classes that have several forms.
-Both see only a direction, so distance from all the training images is taken off: without that, a loose
-class would accept whatever is unlike the others.
-"""
+"""`ridge`, the default detector. docs/detectors.md gives the reason for each term of its score."""
 
 import numpy as np
 import scipy
@@ -16,7 +10,7 @@ from planktonray.detectors.whitening import class_means, class_weights, fit_whit
 from planktonray.records import Array, TaskMap
 
 COMPONENTS, SHRINKAGE, GAMMA, PENALTY, COSINE_SHARE = 384, 0.2, 2.0, 0.05, 0.2
-DISTANCE_SHARE, SPAN_SHARE, LANDMARKS = 0.2, 0.4, 3000
+DISTANCE_SHARE, SPAN_SHARE, LANDMARKS = 0.3, 0.4, 3000
 _SPAN_FLOOR = 4  # with few classes the span is small, and a distance near 0 means nothing
 _TASK_ROWS = 10_000
 
