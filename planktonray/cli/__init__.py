@@ -1,5 +1,6 @@
 """The `planktonray` command: arguments, messages and exit codes."""
 
+import gc
 import io
 import logging
 import os
@@ -16,6 +17,7 @@ def main(arguments: list[str] | None = None) -> None:
     log = logging.getLogger("planktonray")
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)
+    gc.set_threshold(50_000)  # planning makes millions of small records, and no cycles
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop commits as Ctrl-C does
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as files are, whatever the locale

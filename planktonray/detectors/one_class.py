@@ -7,6 +7,7 @@ it gives scikit-learn's `decision_function`, which is higher for more typical im
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from planktonray.errors import InputError
 from planktonray.records import Array
 
 Scorer = Callable[[Array], Array]  # (images, values) to (images, classes)
-_CACHE_VALUES = 2**17
+_CACHE_VALUES = 2**18
 
 
 @dataclass(frozen=True)
@@ -62,26 +63,29 @@ def _fit_svm(z: Array, contaminations: Sequence[float], seed: int) -> list[Array
 
 
 def _svm_scorer(detectors: Sequence[Arrays]) -> Scorer:
-    """All classes' kernels in one product, one exp and a second product."""
-    from scipy.linalg import block_diag
-
-    support = np.concatenate([one["support"] for one in detectors])
-    gamma = np.concatenate([np.repeat(one["gamma"], len(one["support"])) for one in detectors])
-    # [z, |z|^2, 1] times this is -gamma |z - support|^2.
-    exponents = (np.vstack([2 * support.T, -np.ones(len(support)), -(support**2).sum(1)]) * gamma).astype(np.float32)
-    weights = block_diag(*(one["weights"][:, None] for one in detectors)).astype(np.float32)
+    """All classes' weighted kernels in one product and one exponential."""
+    support, weights = (np.concatenate([one[name] for one in detectors]) for name in ("support", "weights"))
+    sizes = [len(one["support"]) for one in detectors]
+    gamma = np.repeat([one["gamma"][0] for one in detectors], sizes)[:, None]
+    # This times [z, |z|^2, 1] is log(weight) - gamma |z - support|^2.
+    constant = np.log(weights)[:, None] - gamma * (support**2).sum(1, keepdims=True)
+    exponents = np.hstack([2 * gamma * support, -gamma, constant]).astype(np.float32)
+    spans = list(pairwise(np.cumsum([0, *sizes]).tolist()))
     offsets = np.concatenate([one["offset"] for one in detectors]).astype(np.float32)
-    step = max(64, _CACHE_VALUES // len(support))
+    step, ones = max(256, _CACHE_VALUES // len(support)), np.ones(max(sizes), np.float32)
 
     def score(z: Array) -> Array:
-        lifted = np.ones((len(z), z.shape[1] + 2), np.float32)
-        lifted[:, :-2], lifted[:, -2] = z, np.einsum("ij,ij->i", z, z)
-        scores = np.empty((len(z), len(detectors)), np.float32)
+        scores = np.empty((len(detectors), len(z)), np.float32)
         for start in range(0, len(z), step):
-            kernel = lifted[start : start + step] @ exponents
-            np.maximum(kernel, -60, out=kernel)  # smaller results are subnormal, and slow
-            np.matmul(np.exp(kernel, out=kernel), weights, out=scores[start : start + step])
-        return scores - offsets
+            rows = z[start : start + step]
+            lifted = np.ones((len(rows), z.shape[1] + 2), np.float32)
+            lifted[:, :-2] = rows
+            lifted[:, -2] = np.einsum("ij,ij->i", lifted[:, :-2], lifted[:, :-2])
+            kernel = exponents @ lifted.T
+            np.exp(kernel, out=kernel)
+            for own, (first, last) in zip(scores[:, start : start + step], spans, strict=True):
+                np.dot(ones[: last - first], kernel[first:last], out=own)
+        return scores.T - offsets
 
     return score
 

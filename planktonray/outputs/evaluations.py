@@ -1,5 +1,7 @@
 """Evaluations and sweeps as text."""
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,9 +36,12 @@ def evaluation_text(result: Row) -> str:
             lines += [
                 f"{cell['train_years']} has no {', '.join(new)}, so in {cell['test_year']} it counts as unknown."
             ] * bool(new)
-        return "\n".join(
-            dict.fromkeys(lines + [f"{c['train_years']} on {c['test_year']}: {c['note']}" for c in cells if c["note"]])
-        )
+        notes = defaultdict(list)
+        for cell in cells:
+            for note in re.split(r"(?<=\.) (?=[A-Z0-9])", cell["note"]) if cell["note"] else ():
+                notes[note].append(f"{cell['train_years']} on {cell['test_year']}")
+        lines += [note if len(where) == len(cells) else f"{', '.join(where)}: {note}" for note, where in notes.items()]
+        return "\n".join(lines)
     columns = (
         "class",
         "images",

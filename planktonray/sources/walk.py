@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack
+from stat import S_ISDIR, S_ISREG
 from typing import Any, NamedTuple
 
 from fsspec import AbstractFileSystem
@@ -22,6 +23,7 @@ _CLUTTER = {
     "@eadir",
     "lost+found",
 }
+_Child = tuple[str, str, int, str]  # path below the folder, kind, size, stamp
 
 
 class Entry(NamedTuple):
@@ -57,6 +59,27 @@ def _stamp(info: dict[str, Any]) -> str:
     return f"{info['size']}:{info.get('ETag') or info.get('mtime') or info.get('created')}"
 
 
+def _local_children(path: str) -> Iterator[_Child]:
+    """fsspec's own listing is much slower, and describes a link instead of what it points to."""
+    with os.scandir(path) as found:
+        entries = sorted(found, key=lambda entry: (entry.is_symlink(), entry.name))
+    for entry in entries:
+        try:
+            status = entry.stat()
+        except OSError:
+            yield entry.name, "broken link" if entry.is_symlink() else "gone", 0, ""
+            continue
+        kind = "directory" if S_ISDIR(status.st_mode) else "file" if S_ISREG(status.st_mode) else "device"
+        yield entry.name, kind, status.st_size, f"{status.st_size}:{status.st_mtime}"
+
+
+def _remote_children(fs: AbstractFileSystem, path: str, deep: bool) -> Iterator[_Child]:
+    """An object store lists a whole subtree in a few requests, where `ls` would take one for each folder."""
+    infos = fs.find(path, detail=True).values() if deep else fs.ls(path, detail=True)
+    for info in sorted(infos, key=lambda info: info["name"]):
+        yield info["name"][len(path) :].lstrip("/"), info["type"], info["size"], _stamp(info)
+
+
 def _folder(
     fs: AbstractFileSystem, prefix: str, path: str, folders: tuple[str, ...], seen: set[str]
 ) -> Iterator[Entry | Reject]:
@@ -67,33 +90,27 @@ def _folder(
             return
         seen.add(real)
     try:
-        # An object store lists a whole subtree in a few requests; ls would take one for each folder.
         with os_errors():
-            infos = fs.ls(path, detail=True) if local or not folders else fs.find(path, detail=True).values()
+            children = list(_local_children(path) if local else _remote_children(fs, path, deep=bool(folders)))
     except OSError as error:
         yield Reject(prefix + path, "folder", f"cannot list it: {error}")
         return
-    for info in sorted(infos, key=lambda info: (bool(info.get("islink")), info["name"])):
-        *between, name = info["name"][len(path) :].lstrip("/").split("/")
-        if not name or _is_clutter(name) or any(map(_is_clutter, between)):
+    path = path.rstrip("/")
+    for relative, kind, size, stamp in children:
+        *between, name = relative.split("/")
+        if not name or _is_clutter(name) or (between and any(map(_is_clutter, between))):
             continue
-        location, above = prefix + info["name"], (*folders, *between)
-        if info.get("islink"):  # a listing describes the link, not what it points to
-            try:
-                info = fs.info(info["name"])
-            except OSError:
-                yield Reject(location, "folder", "it is a link that leads nowhere")
-                continue
+        location, above = f"{prefix}{path}/{relative}", (*folders, *between)
         if not location.isascii() and location != (shown := location.encode(errors="replace").decode()):
             yield Reject(shown, "folder", "its name is not valid UTF-8; rename it")
-        elif info["type"] == "directory":
-            yield from _folder(fs, prefix, info["name"], (*above, name), seen)
-        elif info["type"] != "file":
-            continue  # a pipe or a device
-        elif name.lower().endswith(".zip"):
+        elif kind == "broken link":
+            yield Reject(location, "folder", "it is a link that leads nowhere")
+        elif kind == "directory":
+            yield from _folder(fs, prefix, f"{path}/{relative}", (*above, name), seen)
+        elif kind == "file" and name.lower().endswith(".zip"):
             yield from _zip(location, (*above, name[:-4]))
-        else:
-            yield Entry(location, above, name, info["size"], _stamp(info))
+        elif kind == "file":
+            yield Entry(location, above, name, size, stamp)
 
 
 def _zip(location: str, folders: tuple[str, ...]) -> Iterator[Entry | Reject]:
