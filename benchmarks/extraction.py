@@ -158,7 +158,7 @@ def scaling(folder):
 
 def memory(folder):
     rows = []
-    for count in (25_000, 250_000):
+    for count in (250_000, 25_000):
         run, result = extract(repeat_real_bins(folder / str(count), count))
         rows.append([result["images"], result["rate"], run.driver_mb, run.largest_mb])
     show("Peak memory", ["images", "images/s", "driver MB", "largest process MB"], rows)

@@ -60,7 +60,7 @@ def catch_up(folder, bins=100_000):
     listing = best(lambda: fsspec.filesystem("file").find(str(archive), detail=True))
     run = min((timed("run", "--store", folder / "bins", archive) for _ in range(3)), key=lambda run: run.seconds)
     assert run.output.startswith("0 images")
-    start_up = timed("status", "--store", folder / "bins").seconds
+    start_up = min(timed("run", "--store", folder / "bins", day).seconds for _ in range(3))  # on one day's folder
     print(f"{bins:,} bins, nothing new: {run.seconds:.1f} s and {run.driver_mb:.0f} MB")
     print(f"listing {listing:.1f} s, start-up {start_up:.1f} s, ratio {(run.seconds - start_up) / listing:.2f}")
 

@@ -1,9 +1,10 @@
 """Which raw bins need reading."""
 
 from collections import defaultdict
-from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from planktonray.pipeline.reading import bin_row, reject_for
 from planktonray.pipeline.shards import BinJob, Receipt, Shard
@@ -22,11 +23,15 @@ class BinPlan:
 
 
 def plan_bins(writer: Writer, found: list[FoundBin], rejects: list[Reject], feature_set: str) -> BinPlan:
+    failures = {reject.bin_id: reject for reject in rejects if reject.kind == "bin"}
+    known = writer.store.read("bins", writer.manifest.select("bins") if found else [], _COLUMNS)
+    doubtful = _not_plainly_done(found, known, feature_set) | failures.keys()
     copies = defaultdict(list)
     for item in found:
-        copies[item.files.id.text].append(item)
-    ledger = _ledger(writer, copies)
-    failures = {reject.bin_id: reject for reject in rejects if reject.kind == "bin"}
+        if item.files.id.text in doubtful:
+            copies[item.files.id.text].append(item)
+    ids, *columns = (column.to_pylist() for column in known.filter(among(known["bin_id"], copies)).columns)
+    ledger = dict(zip(ids, zip(*columns, strict=True), strict=True))
     jobs, decided, rows, failed, duplicates = [], [], [], [], []
     for bin_id, places in copies.items():
         status, reason, source, stamp, digest, sets = ledger.get(bin_id) or (None,) * 5 + ([],)
@@ -70,7 +75,12 @@ def plan_bins(writer: Writer, found: list[FoundBin], rejects: list[Reject], feat
     return BinPlan(jobs, Receipt(Shard(tuple(decided)), bins=rows, rejects=failed), duplicates)
 
 
-def _ledger(writer: Writer, wanted: Collection[str]) -> dict[str, Any]:
-    rows = writer.store.read("bins", writer.manifest.select("bins") if wanted else [], _COLUMNS)
-    ids, *columns = (column.to_pylist() for column in rows.filter(among(rows["bin_id"], wanted)).columns)
-    return dict(zip(ids, zip(*columns, strict=True), strict=True))
+def _not_plainly_done(found: list[FoundBin], known: pa.Table, feature_set: str) -> set[str]:
+    """Nearly all of a large archive is done and unchanged. Arrow sets that part aside."""
+    sets = known["feature_sets"].combine_chunks()
+    done = known.take(pc.list_parent_indices(sets).filter(pc.equal(sets.flatten(), feature_set)))
+    listed = pa.chunked_array(
+        [["" if item.skip_folder else f"{item.files.roi} {item.files.stamp}" for item in found]], pa.string()
+    )
+    unchanged = among(listed, pc.binary_join_element_wise(done["source"], done["stamp"], " "))
+    return {item.files.id.text for item, same in zip(found, unchanged.to_numpy(), strict=True) if not same}
