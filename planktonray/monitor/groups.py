@@ -17,7 +17,7 @@ from planktonray.records import Array
 _WINDOWS, _FULL_DAYS = (1, 3, 7, 14), 40  # sampled days
 _OLDER_IMAGES, _FEWEST_DAYS = 4000, 3
 _NEIGHBOURS, _WIDER = (5, 10, 20, 40, 80), 2
-_CHANCE = 1e-3  # that an ordinary day holds so surprising an image
+_CHANCE = 3e-4  # that an ordinary day holds so surprising an image
 _LEAST_RECENT, _FEWEST_ANOMALIES = 0.5, 3
 _SEEDS_BELOW = 0.75  # score
 _SAME_GROUP = 0.55  # cosine distance

@@ -18,6 +18,7 @@ _WARM_UP_DAYS, _BASELINE_DAYS = 3, 4  # sampled ones
 _MEMORY_DAYS, _RECENT_DAYS, _LONGEST_EPISODE_DAYS = 90, 10, 45
 _PRIOR_SPREAD, _PRIOR_DAYS = 0.25, 15
 _FEWEST_ANOMALIES = 5
+_SAMPLING_DEVIATIONS = 4.0  # with three, chance alone would raise an episode every other year from low counts
 _SEASON_DAYS = 15
 
 
@@ -86,6 +87,7 @@ def rate_episodes(days: Sequence[Day], deviations: float = DEVIATIONS) -> list[E
             else:
                 alert = (
                     z > deviations
+                    and rise > _SAMPLING_DEVIATIONS * math.sqrt(sampling)
                     and _stands_out(today, rise, baseline, ordinary)
                     and not _is_seasonal(today, days[:index])
                 )

@@ -142,3 +142,8 @@ def test_instrument_changes():
         == "Changed: pmt a voltage 0.45 to 0.6; background brightness 200 to 170."
     )
     assert instrument_changes([usual], [usual]).startswith("No change")
+
+
+def test_chance_alone_raises_nothing_from_low_counts():
+    counts = np.random.default_rng(0).binomial(100, 0.05, 1500)
+    assert rate_episodes([Day(day(number), 100, int(count)) for number, count in enumerate(counts)]) == []
