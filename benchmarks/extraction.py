@@ -157,11 +157,9 @@ def scaling(folder):
 
 
 def memory(folder):
-    rows = []
-    for count in (250_000, 25_000):
-        run, result = extract(repeat_real_bins(folder / str(count), count))
-        rows.append([result["images"], result["rate"], run.driver_mb, run.largest_mb])
-    show("Peak memory", ["images", "images/s", "driver MB", "largest process MB"], rows)
+    """Ten times the input of `scaling`."""
+    run, result = extract(repeat_real_bins(folder / "memory", 250_000))
+    print(f"{result['images']:,} ROIs: driver {run.driver_mb:.0f} MB, largest process {run.largest_mb:.0f} MB")
 
 
 if __name__ == "__main__":

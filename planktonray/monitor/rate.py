@@ -18,7 +18,7 @@ _WARM_UP_DAYS, _BASELINE_DAYS = 3, 4  # sampled ones
 _MEMORY_DAYS, _RECENT_DAYS, _LONGEST_EPISODE_DAYS = 90, 10, 45
 _PRIOR_SPREAD, _PRIOR_DAYS = 0.25, 15
 _FEWEST_ANOMALIES = 5
-_SAMPLING_DEVIATIONS = 4.0  # with three, chance alone would raise an episode every other year from low counts
+_SAMPLING_DEVIATIONS = 4.5  # with three, chance alone would raise an episode every other year from low counts
 _SEASON_DAYS = 15
 
 
