@@ -74,11 +74,10 @@ def alerts_are_current(manifest: Manifest) -> bool:
 
 
 def update_alerts(writer: Writer, cluster: Cluster) -> None:
-    manifest, bank = writer.manifest, str(writer.manifest.current_bank)
-    rules = Rules(**manifest.options.get("alerts", {}))
     writer.commit()  # which brings the counts and populations up to date
     if alerts_are_current(manifest := writer.manifest):
         return
+    bank, rules = str(manifest.current_bank), Rules(**manifest.options.get("alerts", {}))
     classes = manifest.banks[bank].classes
     series = _populations(writer)
     rows = rate_rows(series[ANOMALY], rules)

@@ -4,7 +4,7 @@ from planktonray.pipeline.progress import log
 from planktonray.pipeline.rejects import replace_rejects
 from planktonray.records import ANOMALY, UNCLASSIFIED, Reject
 from planktonray.store.database import Database
-from planktonray.store.manifest import Manifest
+from planktonray.store.manifest import File, Manifest
 from planktonray.store.storage import Store
 from planktonray.store.writer import Writer, among, digest_of, now
 
@@ -73,6 +73,10 @@ _CHANGES = """
 """
 
 
+def labelled_catalogues(manifest: Manifest) -> list[File]:
+    return [file for file in manifest.select("files") if "labels" in manifest.sources.get(file.owner, ())]
+
+
 def labelled_bins(store: Store, manifest: Manifest) -> str:
     """A digest that changes when a bin with labelled ROIs arrives or is replaced."""
     named = store.read("labels", manifest.select("labels"), ["bin_id"])["bin_id"].unique().drop_null()
@@ -82,7 +86,7 @@ def labelled_bins(store: Store, manifest: Manifest) -> str:
 
 def refresh_labels(writer: Writer, db: Database) -> None:
     manifest = writer.manifest
-    labelled = [file for file in manifest.select("files") if "labels" in manifest.sources.get(file.owner, ())]
+    labelled = labelled_catalogues(manifest)
     state = digest_of(sorted(file.path for file in labelled), manifest.rows("label_imports"))
     if writer.is_settled("labels", state) or not (
         labelled or manifest.rows("label_imports") or manifest.rows("labels")

@@ -16,7 +16,7 @@ from planktonray.detectors.sample import Sample, lesson
 from planktonray.detectors.settings import Settings
 from planktonray.detectors.trials import MOST_FOLDS, Trial, run_trial, with_folds
 from planktonray.errors import InputError
-from planktonray.pipeline.labels import labelled_bins
+from planktonray.pipeline.labels import labelled_bins, labelled_catalogues
 from planktonray.pipeline.progress import log
 from planktonray.pipeline.sampling import draw, gather, small_class_note
 from planktonray.pipeline.visibility import check_visible
@@ -70,9 +70,8 @@ def is_up_to_date(writer: Writer, training: Training) -> bool:
 def _labels_state(writer: Writer) -> str:
     """Changes when the labels do, or the pixels behind them."""
     manifest = writer.manifest
-    labelled = [file.path for file in manifest.select("files") if "labels" in manifest.sources.get(file.owner, ())]
     return digest_of(
-        sorted(labelled),
+        sorted(file.path for file in labelled_catalogues(manifest)),
         labelled_bins(writer.store, manifest),
         [file.path for file in manifest.select("labels")],
         sorted(manifest.options.get("label_map", {}).items()),
