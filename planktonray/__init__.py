@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from planktonray.api.review import compare_banks, export, label, metadata, similar
     from planktonray.api.routines import retrain, site
     from planktonray.api.stages import estimate, extract, run, score, train
+    from planktonray.api.tuning import tune
     from planktonray.api.upkeep import optimize, use_bank
     from planktonray.cluster.session import session
     from planktonray.cluster.sizing import Resources
@@ -25,6 +26,7 @@ _MODULES = {
     "api.review": "compare_banks export label metadata similar",
     "api.routines": "retrain site",
     "api.stages": "estimate extract run score train",
+    "api.tuning": "tune",
     "api.upkeep": "optimize use_bank",
     "cluster.session": "session",
     "cluster.sizing": "Resources",

@@ -36,5 +36,17 @@ class TaskMap(Protocol):
     def __call__(self, function: Callable[[Any, Any], Any], shared: Any, items: Iterable[Any]) -> Iterable[Any]: ...
 
 
+@dataclass(frozen=True)
+class Crew:
+    """One worker's place among those that train together. The defaults are for working alone."""
+
+    device: str = "cpu"
+    rank: int = 0
+    size: int = 1
+    resumed: bytes | None = None  # the last checkpoint
+    save: Callable[[Callable[[], bytes]], None] = lambda checkpoint: None  # every worker calls it together
+    tell: Callable[[Any], None] = lambda news: None  # the driver
+
+
 def serial_map(function: Callable[[Any, Any], Any], shared: Any, items: Iterable[Any]) -> Iterable[Any]:
     return (function(shared, item) for item in items)

@@ -10,6 +10,7 @@ from typing import Any
 
 from planktonray.cluster.session import Cluster
 from planktonray.cluster.sizing import Resources
+from planktonray.detectors.settings import Settings
 from planktonray.errors import InputError
 from planktonray.features.spec import DEFAULT, parse_spec
 from planktonray.pipeline.progress import log
@@ -128,12 +129,16 @@ def years(given: Years) -> tuple[int, ...]:
 def feature_set(manifest: Manifest, features: str | None) -> str:
     """The set named, else that of the current bank, else the default."""
     current = manifest.banks.get(manifest.current_bank or "")
-    return parse_spec(features or (current.feature_set if current else DEFAULT)).name
+    text = features or (current.feature_set if current else DEFAULT)
+    tuned = {name.lower(): name for name, entry in manifest.feature_sets.items() if entry.tuning}
+    return tuned.get(text.strip().lower()) or parse_spec(text, tuned.values()).name
 
 
 def training(manifest: Manifest, features: str | None, span: Years, inherit: bool = False, **chosen: Any) -> Training:
     """With `inherit`, what is not chosen stays as in the current bank, if the features and detector do."""
-    base = Training(feature_set(manifest, features))
+    name = feature_set(manifest, features)
+    tuned = name in manifest.feature_sets and manifest.feature_sets[name].tuning
+    base = Training(name, Settings("mahalanobis" if tuned else "ridge"))
     chosen = {name: value for name, value in chosen.items() if value is not None}
     if inherit and manifest.current_bank:
         current = training_of(manifest.banks[manifest.current_bank])

@@ -11,7 +11,7 @@ from planktonray.errors import PlanktonrayError
 
 
 def main(arguments: list[str] | None = None) -> None:
-    from planktonray.cli import measuring, monitoring, review, routines, stages, storage  # noqa: F401  (each adds its commands)
+    from planktonray.cli import measuring, monitoring, review, routines, stages, storage, tuning  # noqa: F401  (each adds its commands)
     from planktonray.cli.options import app
 
     log = logging.getLogger("planktonray")

@@ -37,7 +37,7 @@ Labels = Annotated[
 ]
 Features = Annotated[
     str | None,
-    Option(help="compact[:TIMM_MODEL] or paper[:TIMM_MODEL]. Default: the current bank's, else compact."),
+    Option(help="compact, paper, ltp, fisher, sparse or a tuned name; a+b fuses. Default: the bank's, else compact."),
 ]
 Weights = Annotated[str | None, Option(metavar="FILE", help="A local checkpoint, in place of the hub's.")]
 Since = Annotated[str | None, Option(help="Only archive data from this year, month, day or time on.")]
@@ -51,7 +51,7 @@ Threads = Annotated[int | None, Option(help="CPUs for each actor.")]
 Gpus = Annotated[float | None, Option(help="GPUs for each actor, from 0 to 1. Default: 1 if the cluster has any.")]
 Detector = Annotated[
     str | None,
-    Option(help="ridge (default), ocsvm, lof, iforest or robust-covariance."),
+    Option(help="ridge, mahalanobis, linear-svm, ocsvm, lof, iforest or robust-covariance. Default: by features."),
 ]
 Accept = Annotated[float | None, Option(help="Share of known images that the bank accepts. Default: 0.95.")]
 LabelMap = Annotated[
@@ -62,6 +62,7 @@ Contamination = Annotated[float | None, Option(help="For the paper's detectors. 
 Components = Annotated[int | None, Option(help="PCA size for the paper's detectors, 0 for none. Default: 50.")]
 MaxPerClass = Annotated[int | None, Option(help="Training images drawn from each class. Default: 1000.")]
 Seed = Annotated[int | None, Option(help="Seed of everything random. Default: 0.")]
+Minutes = Annotated[float, Option(help="The time budget of a tuning. The schedule shrinks to fit it.")]
 Folds = Annotated[int, Option(help="With more classes than this, several are left out at a time.")]
 RefitProjection = Annotated[
     bool, Option("--refit-projection", help="Refit the paper's PCA too when a class is left out. The paper does not.")

@@ -14,6 +14,14 @@ from planktonray.records import Array
 Row = dict[str, Any]
 _Z = 1.96
 _WITH_INTERVAL = ("sensitivity", "fnr", "misclassified", "specificity")
+_AT_CROSSING = (
+    "The backbone was tuned on every class of the bank, so none can stand in for the unknown to set a threshold. "
+    "Sensitivity and specificity are given where they meet on the measured images."
+)
+_NO_SPECIFICITY = (
+    "No honest specificity can be given, because the backbone was tuned on every class. "
+    "Withhold some with `tune --unknown` to measure it. Sensitivity is at the monitoring threshold."
+)
 
 
 @dataclass(frozen=True)
@@ -71,10 +79,18 @@ def measure(sample: Sample, cell: Cell, outcomes: Sequence[Outcome]) -> list[Row
     known = rows & np.isin(y, full.class_ids)
     left_score, left_margin = (unknown_scores(outcomes, y, field) for field in ("score", "margin"))
     unknown = rows & ~np.isnan(left_score) & (True if cell.unknown is None else np.isin(y, cell.unknown))
+    unknown &= ~np.isin(y, sample.taught)
     threshold = validation_threshold(sample, outcomes, cell.train_years)
-    # A bank of one class has no negatives to balance against. Its monitoring threshold stands in.
-    accepted = full.margin >= 0 if threshold is None else full.score >= threshold
-    rejected = left_margin < 0 if threshold is None else left_score < threshold
+    crossing = _balance(full, y, known, left_score, unknown)
+    line, notes = threshold, []
+    if threshold is None and sample.taught and crossing:
+        line = crossing[0]
+        notes.append(_AT_CROSSING)
+    elif sample.taught and not unknown.any():
+        notes.append(_NO_SPECIFICITY)
+    # With no negatives to balance against, the monitoring threshold stands in.
+    accepted = full.margin >= 0 if line is None else full.score >= line
+    rejected = left_margin < 0 if line is None else left_score < line
 
     classes = []
     for index in np.unique(y[known | unknown]).tolist():
@@ -97,12 +113,12 @@ def measure(sample: Sample, cell: Cell, outcomes: Sequence[Outcome]) -> list[Row
             row["auroc"] = auroc(without.score[others], without.score[own]) if others.any() else None
         classes.append(row)
 
-    crossing = _balance(full, y, known, left_score, unknown)
-    absent = [sample.classes[index] for index in full.class_ids if not (rows & (y == index)).any()]
+    if absent := [sample.classes[index] for index in full.class_ids if not (rows & (y == index)).any()]:
+        notes.append(f"No images to measure for {', '.join(absent)}.")
     average = _average(classes) | {
         "threshold": None if threshold is None else full.zero + threshold * full.unit,
         "balanced_point": crossing[1] if crossing else None,
-        "note": f"No images to measure for {', '.join(absent)}." if absent else None,
+        "note": " ".join(notes) or None,
     }
     return [average, *classes]
 

@@ -20,6 +20,7 @@ class Sample:
     split: Array
     year: Array  # 0 where unknown
     classes: list[str]
+    taught: tuple[int, ...] = ()  # classes that the backbone was tuned on, which can never count as unknown
 
 
 @dataclass(frozen=True, eq=False)

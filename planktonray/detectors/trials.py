@@ -40,10 +40,11 @@ class Outcome:
 
 
 def with_folds(trial: Trial, sample: Sample, folds: int) -> list[Trial]:
-    """The trial itself, then one for each fold of its classes."""
+    """The trial itself, then one for each fold of those classes that can stand in for unknown ones."""
     class_ids = lesson(sample, trial.years, trial.withheld).class_ids.tolist()
-    count = min(folds, len(class_ids)) if len(class_ids) > 1 else 0
-    return [trial, *(replace(trial, left_out=tuple(class_ids[fold::count])) for fold in range(count))]
+    untaught = [index for index in class_ids if index not in sample.taught]
+    count = min(folds, len(untaught)) if len(class_ids) > 1 else 0
+    return [trial, *(replace(trial, left_out=tuple(untaught[fold::count])) for fold in range(count))]
 
 
 def run_trial(sample: Sample, trial: Trial) -> list[Outcome]:
@@ -73,8 +74,8 @@ def run_trial(sample: Sample, trial: Trial) -> list[Outcome]:
     return outcomes
 
 
-def class_indices(sample: Sample, names: Collection[str]) -> tuple[int, ...]:
-    known = {name.lower(): index for index, name in enumerate(sample.classes)}
+def class_indices(classes: Sequence[str], names: Collection[str]) -> tuple[int, ...]:
+    known = {name.lower(): index for index, name in enumerate(classes)}
     if missing := [name for name in names if name.lower() not in known]:
         raise InputError(f"No labelled class is named {', '.join(missing)}.")
     return tuple(known[name.lower()] for name in names)

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import uuid
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -22,9 +23,9 @@ def imagenet_statistics() -> tuple[torch.Tensor, torch.Tensor]:
     return torch.tensor(_MEAN).view(3, 1, 1), torch.tensor(_STD).view(3, 1, 1)
 
 
-def weights_digest(model: nn.Module) -> str:
+def tensors_digest(tensors: Mapping[str, torch.Tensor]) -> str:
     digest = hashlib.sha256()
-    for name, tensor in sorted(model.state_dict().items()):
+    for name, tensor in sorted(tensors.items()):
         digest.update(name.encode())
         digest.update(tensor.contiguous().numpy().data)
     return digest.hexdigest()
@@ -59,7 +60,7 @@ def load_timm(name: str, weights: str | None, **options: Any) -> nn.Module:
         model = _create(name, pretrained=True, pretrained_cfg_overlay=overlay, **options)
         # timm leaves weights that a file lacks random, without a word. Two loads then differ.
         again = _create(name, pretrained=True, pretrained_cfg_overlay=overlay, **options) if weights else None
-        if again and weights_digest(again) != weights_digest(model):
+        if again and tensors_digest(again.state_dict()) != tensors_digest(model.state_dict()):
             raise ValueError("some of the model's tensors are not in it")
         return model
     except (TypeError, ModelError):
@@ -173,7 +174,7 @@ def from_timm(model: Any) -> Vit:
         len(model.blocks),
         model.blocks[0].attn.num_heads,
         model.norm.eps,
-        weights_digest(model),
+        tensors_digest(model.state_dict()),
         steady,
     )
 

@@ -17,7 +17,8 @@ from planktonray.records import Array, Pixels
 _RECIPE = "compact-1"  # part of the fingerprint: change it with anything below that changes vectors
 _SMALL_GRID, _LARGE_GRID = 100, 144  # patches
 _TOKENS = (40, 48, 56, 64)  # from the small grid to the large one, the class token included
-_BACKGROUND, _CONTRAST, _LEAST_RANGE = 0.75, 0.7, 16
+_BACKGROUND, _CONTRAST = 0.75, 0.7
+LEAST_RANGE = 16  # grey levels; fainter images are not stretched further
 _TAPS = 4  # last blocks whose tokens are pooled
 _CORE_CHANNELS = 256  # brings a ViT-S vector to 1,024 values
 
@@ -37,6 +38,11 @@ def used_depth(vit: Vit) -> int:
     return round(vit.depth * 5 / 6)
 
 
+def tone(differences: Tensor, contrast: Tensor | float = 1) -> Tensor:
+    """Differences from the background, the strongest of which is `contrast`, as pixels on a standard ground."""
+    return differences * (_CONTRAST / contrast) + _BACKGROUND
+
+
 def embed(embedder: Embedder, images: Sequence[Pixels], rows: int, columns: int, tokens: int) -> Tensor:
     """Tokens of the patches that differ most from the background, the strongest first."""
     side = embedder.vit.patch
@@ -47,8 +53,8 @@ def embed(embedder: Embedder, images: Sequence[Pixels], rows: int, columns: int,
     energy = patches.square().sum(3).double().sum(2)
     kept = energy.sort(dim=1, descending=True, stable=True).indices[:, : tokens - len(embedder.prefix)]
     patches = patches[torch.arange(len(kept), device=kept.device)[:, None], kept]
-    gain = _CONTRAST / patches.abs().amax((1, 2, 3), keepdim=True).clamp(min=_LEAST_RANGE)
-    return embedder.tokens(patches * gain + _BACKGROUND, embedder.positions(rows, columns)[kept])
+    contrast = patches.abs().amax((1, 2, 3), keepdim=True).clamp(min=LEAST_RANGE)
+    return embedder.tokens(tone(patches, contrast), embedder.positions(rows, columns)[kept])
 
 
 def token_batches(embedder: Embedder, images: Sequence[Pixels], budget: int) -> Iterator[tuple[list[int], Tensor]]:
@@ -69,12 +75,12 @@ def token_batches(embedder: Embedder, images: Sequence[Pixels], budget: int) -> 
             yield indices, torch.cat(held)
 
 
-def taps(trunk: Trunk, tokens: Tensor) -> Tensor:
+def taps(trunk: Trunk, tokens: Tensor, blocks: int = _TAPS) -> Tensor:
     """(images, blocks, 3, width): the class token, the mean patch, and the mean of the stronger half."""
     prefix = len(trunk.vit.tensors["prefix"])
     half = prefix + (tokens.shape[1] - prefix + 1) // 2
     pooled = []
-    for state in islice(trunk.states(tokens), max(0, len(trunk.blocks) - _TAPS), None):
+    for _, state in islice(trunk.states(tokens), max(0, len(trunk.blocks) - blocks), None):
         x = state.float()
         pooled.append(torch.stack([x[:, 0], x[:, prefix:].mean(1), x[:, prefix:half].mean(1)], 1))
     return torch.stack(pooled, 1)
@@ -90,7 +96,7 @@ class CompactEncoder:
         self.fingerprint = hashlib.sha256(f"{_RECIPE} {vit.digest}".encode()).hexdigest()[:16]
         self.device = torch.device(device)
         self.embedder = Embedder(vit, self.device)
-        self.trunk = Trunk(vit, used_depth(vit), self.device, dtype or fast_dtype(self.device, vit.steady))
+        self.trunk = Trunk(vit, range(used_depth(vit)), self.device, dtype or fast_dtype(self.device, vit.steady))
         self.norm = vit.tensors["norm.weight"].to(self.device), vit.tensors["norm.bias"].to(self.device)
         self.budget = Budget(self.device, vit.width)
 

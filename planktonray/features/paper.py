@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from planktonray.errors import ModelError
-from planktonray.features.backbone import imagenet_statistics, load_timm, load_vit, weights_digest
+from planktonray.features.backbone import imagenet_statistics, load_timm, load_vit, tensors_digest
 from planktonray.features.device import Budget, fast_dtype, upload
 from planktonray.features.resize import alike, bilinear, resize
 from planktonray.features.vit import Embedder, Trunk, Vit
@@ -51,12 +51,12 @@ def paper_encoder(model: str, weights: str | None, device: str) -> PaperEncoder:
 def vit_encoder(vit: Vit, device_name: str, dtype: torch.dtype | None = None) -> PaperEncoder:
     device = torch.device(device_name)
     dtype = dtype or fast_dtype(device, vit.steady)
-    embedder, trunk = Embedder(vit, device), Trunk(vit, vit.depth, device, dtype)
+    embedder, trunk = Embedder(vit, device), Trunk(vit, range(vit.depth), device, dtype)
     gain, shift = vit.tensors["norm.weight"].to(device), vit.tensors["norm.bias"].to(device)
 
     def forward(pixels: Tensor) -> Tensor:
         tokens = embedder.tokens(embedder.patches(pixels), embedder.positions(SIDE // vit.patch, SIDE // vit.patch))
-        (last,) = deque(trunk.states(tokens, class_token_only=True), 1)
+        ((_, last),) = deque(trunk.states(tokens, class_token_only=True), 1)
         return last[:, 0].float() * gain + shift
 
     return PaperEncoder(forward, vit.digest, vit.width, device)
@@ -64,7 +64,7 @@ def vit_encoder(vit: Vit, device_name: str, dtype: torch.dtype | None = None) ->
 
 def _module_encoder(module: nn.Module, device: torch.device) -> PaperEncoder:
     """Other architectures run as timm wrote them. Some lose too much in bfloat16, so the CPU keeps float32."""
-    digest = weights_digest(module)
+    digest = tensors_digest(module.state_dict())
     module = module.to(device)
     mean, std = (statistic.to(device) for statistic in imagenet_statistics())
 

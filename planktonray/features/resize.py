@@ -46,15 +46,20 @@ def alike(
             yield shared, indices[start : start + step]
 
 
+def stack(images: Sequence[Pixels], device: torch.device) -> Tensor:
+    """(images, channels, height, width), padded with zeros below and to the right. All are grey or all colour."""
+    buffer = host_buffer((len(images), *map(max, zip(*(image.shape for image in images), strict=True))), device)
+    for slot, image in zip(buffer.numpy(), images, strict=True):
+        slot[: image.shape[0], : image.shape[1]] = image
+    pixels = upload(buffer, device)
+    return pixels[:, None] if pixels.ndim == 3 else pixels.permute(0, 3, 1, 2)
+
+
 def resize(images: Sequence[Pixels], height: int, width: int, kernel: Filter, device: torch.device) -> Tensor:
     """(images, channels, height, width), whole numbers from 0 to 255. The images are all grey or all colour."""
     images = [_bounded(image) if max(image.shape) > _LONGEST_SIDE else image for image in images]
     sizes = np.array([image.shape[:2] for image in images])
-    buffer = host_buffer((len(images), *sizes.max(0), *images[0].shape[2:]), device)
-    for slot, image in zip(buffer.numpy(), images, strict=True):
-        slot[: image.shape[0], : image.shape[1]] = image
-    pixels = upload(buffer, device).double()
-    pixels = pixels[:, None] if pixels.ndim == 3 else pixels.permute(0, 3, 1, 2)
+    pixels = stack(images, device).double()
     down, across = _weights(sizes[:, 0], height, kernel, device), _weights(sizes[:, 1], width, kernel, device).mT
     # The order of the two passes shows in the rounding. Pillow 13 goes down first where that saves much work.
     down_first = sizes[:, 0] - height > np.maximum(0, 2 * (sizes[:, 1] - width))

@@ -17,6 +17,10 @@ from planktonray.features.device import upload
 _LAYERS = ("qkv", "proj", "fc1", "fc2")
 
 
+def text_tensor(text: str) -> Tensor:
+    return torch.tensor(list(text.encode()), dtype=torch.uint8)
+
+
 @dataclass(frozen=True, eq=False)
 class Vit:
     tensors: dict[str, Tensor]
@@ -35,8 +39,8 @@ class Vit:
         return len(self.tensors["patch.bias"])
 
     def to_bytes(self) -> bytes:
-        config = json.dumps({name: value for name, value in vars(self).items() if name != "tensors"}).encode()
-        return safetensors.torch.save(self.tensors | {"config": torch.tensor(list(config), dtype=torch.uint8)})
+        config = json.dumps({name: value for name, value in vars(self).items() if name != "tensors"})
+        return safetensors.torch.save(self.tensors | {"config": text_tensor(config)})
 
     @staticmethod
     def from_bytes(data: bytes) -> "Vit":
@@ -76,6 +80,7 @@ class Embedder:
 
 
 Linear = Callable[..., Tensor]  # of x and, optionally, a residual to add
+LinearMaker = Callable[[Tensor, Tensor, bool], Linear]
 
 
 def plain_linear(weight: Tensor, bias: Tensor, gelu: bool) -> Linear:
@@ -101,24 +106,26 @@ def packed_linear(weight: Tensor, bias: Tensor, gelu: bool) -> Linear:
 
 
 class Trunk:
-    """The first `depth` transformer blocks."""
+    """Some consecutive transformer blocks. Gradients pass only through a `linear` that is given."""
 
-    def __init__(self, vit: Vit, depth: int, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self, vit: Vit, blocks: range, device: torch.device, dtype: torch.dtype, linear: LinearMaker | None = None
+    ) -> None:
         self.vit, self.dtype = vit, dtype
         packs = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-        linear = packed_linear if packs and torch.backends.mkldnn.is_available() else plain_linear
+        make = linear or (packed_linear if packs and torch.backends.mkldnn.is_available() else plain_linear)
 
         def layer(block: int, name: str) -> Linear:
             weight, bias = (vit.tensors[f"{block}.{name}.{part}"].to(device, dtype) for part in ("weight", "bias"))
-            return linear(weight, bias, name == "fc1")
+            return make(weight, bias, name == "fc1")
 
-        self.blocks = [[layer(block, name) for name in _LAYERS] for block in range(depth)]
+        self.blocks = [[layer(block, name) for name in _LAYERS] for block in blocks]
 
     def normalise(self, x: Tensor) -> Tensor:
         return F.layer_norm(x, x.shape[-1:], eps=self.vit.eps)
 
-    def states(self, x: Tensor, class_token_only: bool = False) -> Iterator[Tensor]:
-        """The normalised tokens after each block. The last block can skip all but the class token."""
+    def states(self, x: Tensor, class_token_only: bool = False) -> Iterator[tuple[Tensor, Tensor]]:
+        """The tokens after each block, as they are and normalised. The last block can skip all but the class token."""
         normalised, x = self.normalise(x).to(self.dtype), x.to(self.dtype)
         for number, (qkv, proj, fc1, fc2) in enumerate(self.blocks, 1):
             query, key, value = qkv(normalised).unflatten(2, (3, self.vit.heads, -1)).permute(2, 0, 3, 1, 4)
@@ -127,7 +134,7 @@ class Trunk:
             x = proj(_attend(query, key, value).transpose(1, 2).flatten(2), x)
             x = fc2(fc1(self.normalise(x)), x)
             normalised = self.normalise(x)
-            yield normalised
+            yield x, normalised
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:

@@ -53,10 +53,13 @@ def evaluation_text(result: Row) -> str:
         "recall",
         "precision",
     )
+    where = "Balanced threshold"
+    if result["threshold"] is None:
+        where = "Monitoring threshold" if result["balanced_point"] is None else "Balanced point"
     lines = [
         _table([*result["classes"], result | {"class": "(average)"}], *columns, "accepted", "caught"),
         f"\n{result['detector']} on {result['feature_set']}, with 95% intervals",
-        f"Balanced threshold: {_rate(result, 'sensitivity')}, {_rate(result, 'specificity')}",
+        f"{where}: {_rate(result, 'sensitivity')}, {_rate(result, 'specificity')}",
         f"Monitoring at {result['accept']:g}: {_rate(result, 'accepted')} of known images, "
         f"{_rate(result, 'caught')} of unknown ones",
         result["note"],

@@ -84,7 +84,7 @@ class _Trial:
 
 def estimate(store: Store, cluster: Cluster, feature_set: str, request: Request) -> Estimate:
     manifest = store.manifest_or_empty()
-    recipe = find_recipe(manifest, feature_set, request.weights)
+    recipe = find_recipe(store, manifest, feature_set, request.weights)
     with tempfile.TemporaryDirectory() as scratch:
         writer = Writer(Rehearsal(store, scratch), manifest)
         with connect(writer.store) as db:

@@ -47,7 +47,18 @@ class Evaluator:
         self.cluster, self.protocol = cluster, protocol
         self.sample = gather(store, manifest, cluster, self.name, drawn)
         self.notes = small_class_note(drawn)
-        self.withheld = class_indices(self.sample, protocol.unknown)
+        classes, tuning = self.sample.classes, manifest.feature_sets[self.name].tuning
+        self.withheld = class_indices(classes, protocol.unknown)
+        if taught := [classes[index] for index in self.withheld if index in self.sample.taught]:
+            raise InputError(
+                f"{self.name} was tuned on {', '.join(taught)}, which therefore cannot count as unknown. "
+                "Give the same --unknown to `tune`."
+            )
+        if tuning and not self.withheld:
+            meant = [name for name in tuning["unknown"] if name in classes and name not in drawn.taught]
+            self.withheld = class_indices(classes, meant)
+        if tuning and by_year:
+            self.notes.append("The backbone was tuned once, and may have seen training images of later years.")
         if len(lesson(self.sample).class_ids) == 1:
             self.notes.append("A bank of one class has no balanced threshold. The monitoring one stands in.")
 

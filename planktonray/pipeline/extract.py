@@ -42,7 +42,7 @@ class Extraction:
 
 def extract(writer: Writer, cluster: Cluster, feature_set: str, request: Request) -> Extraction:
     """Also gives a vector to every labelled image that lacks one, whatever its source."""
-    result, recipe = Extraction(), find_recipe(writer.manifest, feature_set, request.weights)
+    result, recipe = Extraction(), find_recipe(writer.store, writer.manifest, feature_set, request.weights)
     origins, before = [source.location for source in request.sources], writer.manifest
     with connect(writer.store) as db, closing(_Run(writer, cluster, recipe, request, result)) as run:
         bins = take_stock(writer, db, request)

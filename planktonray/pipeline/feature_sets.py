@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from planktonray.errors import ModelError
-from planktonray.features.spec import Encoder, build_encoder, parse_spec
-from planktonray.store.manifest import Manifest
+from planktonray.features.spec import Encoder, build_encoder, learned_encoder, parse_spec
+from planktonray.store.manifest import FeatureSet, File, Manifest
+from planktonray.store.storage import Store
+from planktonray.store.writer import Writer
 
 
 @dataclass(frozen=True)
@@ -12,11 +16,16 @@ class Recipe:
     """All that a worker needs to build the encoder."""
 
     name: str
+    store: Store
     weights: str | None = None
     fingerprint: str | None = None  # of the vectors that the store already holds
+    model: File | None = None  # what was learned from the store's images
 
     def build(self, device: str) -> Encoder:
-        encoder = build_encoder(parse_spec(self.name), device, self.weights)
+        if self.model:
+            encoder = learned_encoder(self.name, self.store.read_blob(self.model), device)
+        else:
+            encoder = build_encoder(parse_spec(self.name), device, self.weights)
         check_fingerprint(self.name, self.fingerprint, encoder.fingerprint)
         return encoder
 
@@ -29,6 +38,16 @@ def check_fingerprint(name: str, stored: str | None, found: str) -> None:
         )
 
 
-def find_recipe(manifest: Manifest, name: str, weights: str | None) -> Recipe:
-    known = manifest.feature_sets.get(name)
-    return Recipe(name, weights or known.weights, known.fingerprint) if known else Recipe(name, weights)
+def find_recipe(store: Store, manifest: Manifest, name: str, weights: str | None) -> Recipe:
+    if not (known := manifest.feature_sets.get(name)):
+        return Recipe(name, store, weights)
+    model = next(iter(manifest.select("models", name)), None)
+    return Recipe(name, store, None if model else weights or known.weights, known.fingerprint, model)
+
+
+def publish_model(writer: Writer, name: str, entry: FeatureSet, model: File, seen: pa.ChunkedArray) -> None:
+    """`seen` are the ids that it learned from. They never validate or test a bank on this set."""
+    writer.swap([], [model])
+    writer.append("model_images", pa.table({"image_id": seen}), owner=name)
+    writer.update(feature_sets=writer.manifest.feature_sets | {name: entry})
+    writer.commit()

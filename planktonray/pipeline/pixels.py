@@ -1,12 +1,12 @@
 """Reading stored images back from the archive."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import pyarrow as pa
 
-from planktonray.errors import UnreadableError
+from planktonray.errors import InputError, UnreadableError
 from planktonray.pipeline.plan_images import image_job
 from planktonray.pipeline.reading import read_images
 from planktonray.pipeline.shards import ImageJob
@@ -41,6 +41,20 @@ class Archive:
                     yield job.facts["image_id"], pixels
             yield from ((job.facts["image_id"], pixels) for job, pixels in read_images(lost, reader))
 
+    def read_most(self, ids: Collection[str], warn: Callable[[str], None]) -> Iterator[tuple[str, Pixels]]:
+        """For learning, which can spare a few images. If many are lost, so is a source."""
+        faults = []
+        for image_id, pixels in self.read(ids):
+            if isinstance(pixels, Exception):
+                faults.append(f"{image_id}: {pixels}")
+            else:
+                yield image_id, pixels
+        if faults:
+            message = f"{len(faults):,} of {len(ids):,} labelled images cannot be read, such as {faults[0]}."
+            if len(faults) > len(ids) / 5:
+                raise InputError(f"{message} If they have moved, give their new place with --labels.")
+            warn(message)
+
     def locate(self, ids: Collection[str]) -> list[ImageJob]:
         manifest = self.manifest
         with connect(self.store) as db:
@@ -57,7 +71,10 @@ class Archive:
                 LEFT JOIN bins b ON b.bin_id = i.bin_id AND b.source = i.source
                 LEFT JOIN (SELECT image_id, min(source) AS source FROM files SEMI JOIN wanted USING (image_id)
                            GROUP BY ALL) f ON f.image_id = i.image_id AND b.source IS NOT NULL
-                ORDER BY roi_source, i.source, roi
+                UNION ALL BY NAME -- a labelled file can be read before it has been extracted
+                SELECT DISTINCT ON (image_id) image_id, roi, source
+                FROM files SEMI JOIN wanted USING (image_id) ANTI JOIN images USING (image_id)
+                ORDER BY roi_source, source, roi
             """)
         return list(map(image_job, rows))
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from planktonray.cluster.session import Cluster
 from planktonray.detectors.sample import FEWEST_TRAINING_IMAGES, SPLIT_NAMES, Sample
 from planktonray.errors import InputError
-from planktonray.pipeline.labels import FEWEST_BINS, share
+from planktonray.pipeline.labels import FEWEST_BINS, labelled_catalogues, share
 from planktonray.pipeline.vectors import collect_vectors, files_holding
 from planktonray.store.database import Database, connect
 from planktonray.store.manifest import Manifest
@@ -29,6 +29,7 @@ _DRAW = f"""
         FROM usable LEFT JOIN carving USING (label)
     ), parts AS (
         SELECT image_id, bin_id, year, label, CASE
+            WHEN image_id IN (FROM seen) THEN 'train' -- the features themselves have learned from it
             WHEN split = 'train' AND by_bin IS NOT NULL AND (lot < 0.2 OR
                 lot = min(lot) OVER pool AND count(*) OVER pool > {FEWEST_TRAINING_IMAGES}) THEN 'val'
             ELSE split END AS split
@@ -47,6 +48,7 @@ class Draw:
     rows: pa.Table  # image_id, bin_id, year, label, split
     too_small: list[str]
     digest: str = ""  # of the images, their pixels, labels and splits
+    taught: Sequence[str] = ()  # the classes that a backbone was tuned on, as they are named now
 
 
 def draw(
@@ -58,7 +60,7 @@ def draw(
     years: Collection[int] = (),
     by_year: bool = False,
 ) -> Draw:
-    """Choose among the labelled images that have a vector in every set. A repeat chooses the same ones."""
+    """Choose among the labelled images that can be read and have a vector in every set. A repeat chooses alike."""
     if not manifest.rows("labels"):
         raise InputError("The store has no labels. Give a labelled set with --labels, or import some with `label`.")
     renames = manifest.options.get("label_map", {})
@@ -68,6 +70,8 @@ def draw(
             renames=pa.table({"old": pa.array(renames, pa.string()), "new": pa.array(renames.values(), pa.string())}),
         )
         _define_present(db, manifest, feature_sets)
+        db.define(seen=_seen(db, manifest, feature_sets))
+        taught = _taught(db, manifest, feature_sets)
         rows = db.table(_DRAW, splits=list(splits), years=list(years), by_year=by_year, cap=cap)
         db.define(sample=rows, **{table: db.scan(table, manifest.select(table)) for table in ("bins", "files")})
         digest = db.value("""
@@ -83,14 +87,35 @@ def draw(
     if not set(pc.unique(rows["label"]).to_pylist()) - set(too_small):
         where = f" from {', '.join(map(str, years))}" if years else ""
         raise InputError(f"No class has the {FEWEST_TRAINING_IMAGES} training images{where} that a detector needs.")
-    return Draw(rows, too_small, digest)
+    return Draw(rows, too_small, digest, taught)
 
 
 def _define_present(db: Database, manifest: Manifest, feature_sets: Sequence[str]) -> None:
     bins = db.table("SELECT DISTINCT bin_id FROM labels WHERE bin_id IS NOT NULL")["bin_id"].to_pylist()
-    scans = (db.scan("features", files_holding(manifest, "features", name, bins)) for name in feature_sets)
+    scans = [db.scan("features", files_holding(manifest, "features", name, bins)) for name in feature_sets]
+    if not feature_sets:
+        images = db.scan("images", files_holding(manifest, "images", None, bins))
+        scans = [f"(FROM {images} UNION ALL BY NAME FROM {db.scan('files', labelled_catalogues(manifest))})"]
     each = (f"SELECT image_id FROM {scan} SEMI JOIN labels USING (image_id)" for scan in scans)
     db.define(present=f"({' INTERSECT '.join(each)})")
+
+
+def _seen(db: Database, manifest: Manifest, feature_sets: Sequence[str]) -> str:
+    return db.scan("model_images", [file for name in feature_sets for file in manifest.select("model_images", name)])
+
+
+def _taught(db: Database, manifest: Manifest, feature_sets: Sequence[str]) -> list[str]:
+    """Known by name and by their images, so that renaming a class does not make it new."""
+    tunings = {
+        name: entry.tuning for name, entry in manifest.feature_sets.items() if name in feature_sets and entry.tuning
+    }
+    rows = db.rows(
+        f"""SELECT DISTINCT coalesce(new, label) AS name FROM labels LEFT JOIN renames ON old = lower(label)
+            WHERE image_id IN (FROM {_seen(db, manifest, list(tunings))})
+                OR list_has_any($names::VARCHAR[], [lower(label), lower(new)])""",
+        names=[name.lower() for tuning in tunings.values() for name in tuning["classes"]],
+    )
+    return [row["name"] for row in rows]
 
 
 def gather(store: Store, manifest: Manifest, cluster: Cluster, feature_set: str, drawn: Draw) -> Sample:
@@ -99,7 +124,9 @@ def gather(store: Store, manifest: Manifest, cluster: Cluster, feature_set: str,
     x = collect_vectors(store, manifest.feature_sets[feature_set].dimension, rows["image_id"], files, cluster.map)
     classes = pc.unique(rows["label"])
     y, split = pc.index_in(rows["label"], classes), pc.index_in(rows["split"], pa.array(SPLIT_NAMES))
-    return Sample(x, y.to_numpy(), split.to_numpy(), rows["year"].fill_null(0).to_numpy(), classes.to_pylist())
+    names = classes.to_pylist()
+    taught = tuple(index for index, name in enumerate(names) if name in drawn.taught)
+    return Sample(x, y.to_numpy(), split.to_numpy(), rows["year"].fill_null(0).to_numpy(), names, taught)
 
 
 def small_class_note(drawn: Draw) -> list[str]:

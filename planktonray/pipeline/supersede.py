@@ -1,6 +1,7 @@
 """Taking extractors' receipts into the manifest, without the rows that theirs replace."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from planktonray.pipeline.feature_sets import Recipe, check_fingerprint
@@ -16,7 +17,7 @@ def take_in(writer: Writer, recipe: Recipe, receipts: Sequence[Receipt]) -> None
     for receipt in (receipt for receipt in receipts if receipt.vectors):
         known = writer.manifest.feature_sets.get(recipe.name)
         check_fingerprint(recipe.name, known.fingerprint if known else None, receipt.fingerprint)
-        entry = FeatureSet(receipt.fingerprint, receipt.dimension, recipe.weights)
+        entry = replace(known or FeatureSet(receipt.fingerprint, receipt.dimension), weights=recipe.weights)
         writer.update(feature_sets=writer.manifest.feature_sets | {recipe.name: entry})
     jobs = [job for receipt in receipts for job in receipt.shard.jobs]
     bins = {job.files.id.text: job for job in jobs if isinstance(job, BinJob)}

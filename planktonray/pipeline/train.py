@@ -129,7 +129,7 @@ def fit_bank(cluster: Cluster, sample: Sample, settings: Settings, parent: Bank 
         trials = with_folds(Trial((settings,)), sample, MOST_FOLDS)
         outcomes = [outcome for (outcome,) in cluster.map(run_trial, sample, trials)]
         if (threshold := validation_threshold(sample, outcomes, None)) is None:
-            raise InputError("A balanced threshold needs two classes or more.")
+            raise InputError("A balanced threshold needs two classes or more, and one that no backbone was tuned on.")
         bank = replace(bank, thresholds=np.full(len(model.classes), outcomes[0].zero + threshold * outcomes[0].unit))
     if parent and model.shared is parent.model.shared:  # it was extended, and the earlier classes stay as they are
         earlier = [model.classes.index(name) for name in parent.model.classes]

@@ -1,9 +1,12 @@
 """Checking files against the manifest, merging small ones, and removing dead ones."""
 
+import glob
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -13,6 +16,7 @@ from planktonray.store.storage import OWN_NAME, Store, checksum, new_id
 from planktonray.store.writer import Writer
 
 TARGET_BYTES = 2**28
+CHECKPOINTS = "tuning"
 _APPENDED = ("images", "features", "label_history", "label_imports", "evaluations", "alert_examples")
 
 
@@ -63,6 +67,21 @@ def merge(store: Store, groups: list[list[File]]) -> tuple[list[File], list[File
     return list(chain.from_iterable(groups)), merged
 
 
+def remove_checkpoints(store: Store, folder: str) -> None:
+    with store.errors("remove checkpoints"), suppress(FileNotFoundError):
+        store.fs.rm(glob.escape(f"{store.root}/{folder}"), recursive=True)
+
+
+def _remove_abandoned_tunings(store: Store, cutoff: float) -> None:
+    last_written: dict[str, float] = defaultdict(float)
+    for path in store.fs.find(f"{store.root}/{CHECKPOINTS}"):
+        if match := re.match(f"{CHECKPOINTS}/[0-9a-f]{{16}}(?=/)", path[len(store.root) + 1 :]):
+            last_written[match[0]] = max(last_written[match[0]], store.fs.modified(path).timestamp())
+    for folder, written in last_written.items():
+        if written <= cutoff:
+            remove_checkpoints(store, folder)
+
+
 def remove_dead_files(writer: Writer, grace_seconds: float) -> tuple[int, int]:
     """Remove files that no reader of a recent manifest can need. Returns their number and bytes."""
     store, manifest = writer.store, writer.manifest
@@ -70,7 +89,8 @@ def remove_dead_files(writer: Writer, grace_seconds: float) -> tuple[int, int]:
     cutoff = time.time() - grace_seconds
     removed = size = 0
     with store.errors("remove dead files"):
-        for folder in (*SCHEMAS, "banks", "manifests"):
+        _remove_abandoned_tunings(store, cutoff)
+        for folder in (*SCHEMAS, "banks", "models", "manifests"):
             for full_path, info in store.fs.find(f"{store.root}/{folder}", detail=True).items():
                 path = full_path[len(store.root) + 1 :]
                 if path in needed or not OWN_NAME.fullmatch(path.rpartition("/")[2]):

@@ -9,7 +9,7 @@ from typing import Any
 
 from planktonray.errors import StoreError
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +32,7 @@ class FeatureSet:
     fingerprint: str  # of the weights and the preprocessing
     dimension: int
     weights: str | None = None  # the user's weights file, if not from the hub
+    tuning: dict[str, Any] | None = None  # what it was tuned on, and how
 
 
 @dataclass(frozen=True)

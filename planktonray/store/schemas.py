@@ -56,6 +56,7 @@ SCHEMAS = {
     "departed_files": _schema(image_id=TEXT, source=TEXT, digest=TEXT),
     "images": _schema(**_IMAGE, roi=INT, width=INT, height=INT, source=TEXT),
     "features": _schema(**_IMAGE, feature_set=TEXT, archive=FLAG, digest=TEXT, vector=pa.list_(pa.float16())),
+    "model_images": _schema(image_id=TEXT),
     "labels": _schema(**_LABEL, bin_id=TEXT, year=INT),
     "label_imports": _schema(image_id=TEXT, label=TEXT, origin=TEXT, bin_id=TEXT, year=INT, recorded=TIME),
     "label_history": _schema(**_LABEL, recorded=TIME),

@@ -1,0 +1,37 @@
+"""What a tuning learns from, and for how long. Importing this does not import torch."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from planktonray.records import Array
+
+SMALLEST_BATCH = 16  # of one worker
+_MOST_REPEATS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Course:
+    y: Array  # each image's class
+    held: Array  # whether it only validates
+    epochs: float | None = None
+    minutes: float = 25
+    seed: int = 0
+
+    @property
+    def views(self) -> int:
+        """Images to show: 90 epochs of 300 images, 45 of 2,000, and 5 of a million."""
+        images = int((~self.held).sum())
+        return round(images * (self.epochs or min(100, 45 * (images / 2000) ** -0.35)))
+
+    @property
+    def batch(self) -> int:
+        """Of all workers together, so that their number does not change the schedule."""
+        return 64 * max(1, round((self.views / 200_000) ** 0.5))
+
+
+def balancing_chances(y: Array) -> Array:
+    """Every class is as likely as any other, except that no image counts for more than ten of a middling class."""
+    counts = np.bincount(y)
+    weights = np.minimum(np.median(counts[counts > 0]) / counts[y], _MOST_REPEATS)
+    return weights / weights.sum()

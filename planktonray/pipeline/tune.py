@@ -1,0 +1,161 @@
+"""The tune stage: fine-tune a backbone on the store's labels, and publish it as a feature set."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from planktonray.cluster.crew import Finished, train_together
+from planktonray.cluster.session import Cluster
+from planktonray.cluster.sizing import Resources, Slot, choose_slot, count_slots
+from planktonray.detectors.trials import class_indices
+from planktonray.errors import InputError
+from planktonray.features.course import SMALLEST_BATCH, Course
+from planktonray.features.spec import RECIPES, load_backbone, parse_spec
+from planktonray.pipeline.feature_sets import find_recipe, publish_model
+from planktonray.pipeline.pixels import Archive
+from planktonray.pipeline.progress import log, progress
+from planktonray.pipeline.sampling import draw, small_class_note
+from planktonray.pipeline.visibility import check_visible
+from planktonray.records import Array, Crew, Pixels
+from planktonray.store.maintenance import CHECKPOINTS, remove_checkpoints
+from planktonray.store.manifest import FeatureSet, File, Manifest
+from planktonray.store.storage import Store
+from planktonray.store.writer import Writer, among, digest_of, now
+
+_MOST_HELD = 100  # of one class
+_MOST_THREADS = 16  # of one CPU worker; a batch has no work for more
+
+
+@dataclass(frozen=True)
+class Tuning:
+    name: str
+    base: str = "compact"
+    weights: str | None = None
+    unknown: tuple[str, ...] = ()
+    years: tuple[int, ...] = ()
+    epochs: float | None = None
+    minutes: float = 25
+    max_per_class: int = 20_000
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        checks = {
+            "A name has up to 60 letters, digits, dots, dashes and underscores.": re.fullmatch(
+                r"\w[\w.-]{0,59}", self.name
+            ),
+            f"{self.name} is the name of a recipe. Choose another.": self.name.lower() not in RECIPES,
+            "Tuning starts from compact or compact:TIMM_MODEL.": self.base.partition(":")[0].lower() == "compact",
+            "Epochs and minutes must be above 0.": self.minutes > 0 and (self.epochs is None or 0 < self.epochs < 1e6),
+            "A class needs room for 5 images or more.": self.max_per_class >= 5,
+            "The seed must lie between 0 and 2^32.": 0 <= self.seed < 2**32,
+        }
+        for message, holds in checks.items():
+            if not holds:
+                raise InputError(message)
+
+
+def tune(writer: Writer, cluster: Cluster, tuning: Tuning, resources: Resources) -> dict[str, Any]:
+    """Returns what the manifest records of it. The same tuning of the same images is not done twice."""
+    store, manifest = writer.store, writer.manifest
+    base = find_recipe(store, manifest, parse_spec(tuning.base).name, tuning.weights)
+    drawn = draw(store, manifest, [], tuning.max_per_class, ("train", "val"), tuning.years)
+    rows, unknown = _choose_images(drawn.rows.filter(pc.invert(among(drawn.rows["label"], drawn.too_small))), tuning)
+    classes = pc.unique(rows["label"])
+    digest = digest_of(base.name, base.weights, unknown, tuning.years, tuning.epochs, tuning.seed, drawn.digest)
+    for name, entry in manifest.feature_sets.items():
+        if name.lower() == tuning.name.lower():
+            if not entry.tuning or entry.tuning["digest"] != digest:
+                raise InputError(f"There is a feature set named {name}, and those never change. Choose another name.")
+            log.info(f"{name} is already tuned on these labels with these settings.")
+            return {"name": name} | entry.tuning
+    for note in small_class_note(drawn):
+        log.warning(note)
+
+    y, held = pc.index_in(rows["label"], classes).to_numpy(), pc.equal(rows["split"], "val").to_numpy()
+    course = Course(y, held, tuning.epochs, tuning.minutes, tuning.seed)
+    check_visible(cluster, store)
+    slot, workers = _choose_workers(cluster, resources, course)
+    needed = replace(manifest, files=tuple(f for f in manifest.files if f.table in ("images", "bins", "files")))
+    work = partial(_work, store, needed, replace(tuning, base=base.name, weights=base.weights), rows, course, slot)
+    log.info(
+        f"Tuning {tuning.name} on {len(rows):,} images of {len(classes)} classes, for at most {tuning.minutes:g} min."
+    )
+    shown, folder = 0, f"{CHECKPOINTS}/{digest}"
+    with progress(f"Tuning {tuning.name}", course.views) as advance:
+        for news in train_together(cluster, work, slot, workers, store, folder):
+            if isinstance(news, Finished):
+                file, entry, outcome = news.result
+            elif isinstance(news, str):
+                log.warning(news)
+            elif news:
+                advance(round(news.done * course.views) - shown)
+                shown = round(news.done * course.views)
+    record = {
+        "base": base.name,
+        "classes": classes.to_pylist(),
+        "unknown": unknown,
+        "years": list(tuning.years),
+        "seed": tuning.seed,
+        "images": len(rows),
+        "workers": workers,
+        **outcome,
+        "created": now().isoformat(timespec="seconds"),
+        "digest": digest,
+    }
+    publish_model(writer, tuning.name, replace(entry, tuning=record), file, rows["image_id"])
+    remove_checkpoints(store, folder)
+    return {"name": tuning.name} | record
+
+
+def _choose_images(rows: pa.Table, tuning: Tuning) -> tuple[pa.Table, list[str]]:
+    """Training images, and a third of the validation images. A bank sets its thresholds on the other two thirds."""
+    classes = pc.unique(rows["label"]).to_pylist()
+    unknown = sorted({classes[index] for index in class_indices(classes, tuning.unknown)})
+    if len(classes) - len(unknown) < 2:
+        raise InputError("Tuning needs two classes or more.")
+    y, is_val = pc.index_in(rows["label"], pa.array(classes)).to_numpy(), pc.equal(rows["split"], "val").to_numpy()
+    taken = ~is_val
+    for index in range(len(classes)):
+        own = np.flatnonzero(is_val & (y == index))
+        taken[own[2 :: max(3, len(own) // _MOST_HELD)]] = True
+    rows = rows.filter(taken).select(["image_id", "label", "split"])
+    return rows.filter(pc.invert(among(rows["label"], unknown))), unknown
+
+
+def _choose_workers(cluster: Cluster, resources: Resources, course: Course) -> tuple[Slot, int]:
+    """One CPU worker, or as many GPUs as a batch has work for."""
+    nodes = cluster.nodes()
+    slot = choose_slot(nodes, resources, resources.actors or 1)
+    if slot.gpus:
+        return slot, resources.actors or max(1, min(count_slots(nodes, slot), course.batch // (4 * SMALLEST_BATCH)))
+    return Slot(resources.threads or min(slot.threads, _MOST_THREADS), 0), resources.actors or 1
+
+
+def _work(
+    store: Store, manifest: Manifest, tuning: Tuning, rows: pa.Table, course: Course, slot: Slot, crew: Crew
+) -> tuple[File, FeatureSet, dict[str, Any]] | None:
+    from planktonray.features import tuning as loop
+    from planktonray.features.device import prepare_process
+    from planktonray.features.tuned import TunedEncoder
+
+    prepare_process(slot.threads)
+    archive = Archive(store, manifest)
+
+    def read(wanted: Array) -> Iterator[tuple[int, Pixels]]:
+        numbers = dict(zip(rows["image_id"].take(wanted).to_pylist(), wanted.tolist(), strict=True))
+        for image_id, pixels in archive.read_most(numbers, crew.tell):
+            yield numbers[image_id], pixels
+
+    vit, done = loop.tune(load_backbone(parse_spec(tuning.base), tuning.weights), course, read, crew)
+    if crew.rank:
+        return None
+    encoder = TunedEncoder(vit)
+    entry = FeatureSet(encoder.fingerprint, encoder.encode([np.zeros((1, 1), np.uint8)]).shape[1])
+    outcome = {"views": done.views, "seconds": round(done.seconds), "ended": done.ended, "accuracy": done.accuracy}
+    return store.write_blob("models", tuning.name, vit.to_bytes()), entry, outcome
