@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from planktonray.api.measuring import evaluate, sweep
     from planktonray.api.monitoring import alerts, alerts_from_counts, report
     from planktonray.api.queries import files, sql, sql_stream, status, verify
-    from planktonray.api.review import compare_banks, export, label, metadata, similar
+    from planktonray.api.review import compare_banks, export, label, metadata, rank, similar
     from planktonray.api.routines import retrain, site
     from planktonray.api.stages import estimate, extract, run, score, train
     from planktonray.api.tuning import tune
@@ -23,7 +23,7 @@ _MODULES = {
     "api.measuring": "evaluate sweep",
     "api.monitoring": "alerts alerts_from_counts report",
     "api.queries": "files sql sql_stream status verify",
-    "api.review": "compare_banks export label metadata similar",
+    "api.review": "compare_banks export label metadata rank similar",
     "api.routines": "retrain site",
     "api.stages": "estimate extract run score train",
     "api.tuning": "tune",

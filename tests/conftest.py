@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 import planktonray
+from planktonray.cluster.private import environment
 from tests.support.ray_cluster import ray_cluster
 from tests.support.s3 import s3_server
 from tests.support.world import TINY, copy_store, make_archive, make_labels, tiny_weights
@@ -23,9 +24,16 @@ def s3():
 
 
 @pytest.fixture(scope="session")
-def ray(s3):
-    """One cluster for all tests. It starts after the S3 server, whose address its workers need."""
-    with ray_cluster(2), planktonray.session():
+def cluster(s3):
+    """The address of one cluster for all tests. It starts after the S3 server, whose address its workers need."""
+    with ray_cluster(2):
+        yield os.environ.pop("RAY_ADDRESS")
+
+
+@pytest.fixture(scope="module")
+def ray(cluster):
+    """With this, work runs on the cluster. Without it, the tests' small jobs run in their own process."""
+    with environment(RAY_ADDRESS=cluster), planktonray.session():
         yield
 
 
@@ -44,11 +52,11 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def site(ray, tiny, tmp_path_factory):
+def site(cluster, tiny, tmp_path_factory):
     """An undisturbed run over six bins in two years and four labelled classes. Tests only read it."""
     folder = tmp_path_factory.mktemp("site")
     bins, labels = make_archive(folder / "archive"), make_labels(folder / "labels")
-    result = planktonray.run(folder / "store", folder / "archive", labels=labels, **tiny)
+    result = planktonray.run(folder / "store", folder / "archive", labels=labels, address=cluster, **tiny)
     return SimpleNamespace(store=folder / "store", archive=folder / "archive", labels=labels, bins=bins, run=result)
 
 

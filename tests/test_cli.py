@@ -30,6 +30,7 @@ def test_a_plain_run_is_quiet_and_stays_on_loopback(site, tiny, tmp_path):
         "--labels",
         site.labels,
         "archive",
+        "--actors=2",
         "--features",
         tiny["features"],
         "--weights",

@@ -12,7 +12,7 @@ from planktonray.cluster.session import Cluster
 from planktonray.cluster.sizing import Resources
 from planktonray.detectors.settings import Settings
 from planktonray.errors import InputError
-from planktonray.features.spec import DEFAULT, parse_spec
+from planktonray.features.spec import DEFAULT, members, parse_spec
 from planktonray.pipeline.progress import log
 from planktonray.pipeline.stock import Request
 from planktonray.pipeline.survey import Selection, Source
@@ -131,14 +131,15 @@ def feature_set(manifest: Manifest, features: str | None) -> str:
     current = manifest.banks.get(manifest.current_bank or "")
     text = features or (current.feature_set if current else DEFAULT)
     tuned = {name.lower(): name for name, entry in manifest.feature_sets.items() if entry.tuning}
-    return tuned.get(text.strip().lower()) or parse_spec(text, tuned.values()).name
+    parts = (tuned.get(part.strip().lower()) or parse_spec(part, tuned.values()).name for part in members(text))
+    return "+".join(dict.fromkeys(parts))
 
 
 def training(manifest: Manifest, features: str | None, span: Years, inherit: bool = False, **chosen: Any) -> Training:
     """With `inherit`, what is not chosen stays as in the current bank, if the features and detector do."""
     name = feature_set(manifest, features)
     tuned = name in manifest.feature_sets and manifest.feature_sets[name].tuning
-    base = Training(name, Settings("mahalanobis" if tuned else "ridge"))
+    base = Training(name, Settings("linear-svm" if len(members(name)) > 1 else "mahalanobis" if tuned else "ridge"))
     chosen = {name: value for name, value in chosen.items() if value is not None}
     if inherit and manifest.current_bank:
         current = training_of(manifest.banks[manifest.current_bank])

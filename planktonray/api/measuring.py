@@ -39,7 +39,7 @@ def evaluate(
     protocol = Protocol(arguments.names(unknown), folds, refit_projection)
     with job(store, address, wait) as (writer, cluster):
         plan = arguments.training(writer.manifest, features, years, detector=detector, **settings)
-        extract(writer, cluster, plan.feature_set, Request())
+        extract(writer, cluster, plan.feature_set, Request(withheld=protocol.unknown))
         kept = writer.manifest.options
         arguments.use_label_map(writer, label_map)
         result = (evaluating.across_years if across_years else evaluating.evaluate)(writer, cluster, plan, protocol)

@@ -9,8 +9,10 @@ from planktonray.api import arguments
 from planktonray.api.arguments import Locations
 from planktonray.cluster.session import Cluster
 from planktonray.errors import InputError
+from planktonray.features.spec import members
 from planktonray.outputs.class_scores import export_class_scores
 from planktonray.outputs.exports import export_ecotaxa, export_images
+from planktonray.outputs.rankings import rankings
 from planktonray.pipeline.imports import Imported, import_corrections, import_labels
 from planktonray.pipeline.pixels import Archive
 from planktonray.pipeline.similar import find_similar
@@ -56,9 +58,21 @@ def similar(
     opened = Store(store)
     manifest = opened.manifest()
     only = next(iter(manifest.feature_sets)) if len(manifest.feature_sets) == 1 else None
-    name = arguments.feature_set(manifest, features or only)
+    name, *others = members(arguments.feature_set(manifest, features or only))
+    if others and features:
+        raise InputError("Look-alikes are found in one feature set, not in several fused.")
     with Cluster(address) as cluster:
         return find_similar(opened, cluster, name, plain_image_id(image_id), count)
+
+
+def rank(store: Location, select: str, *, top: int = 3, bank: str | None = None) -> pa.Table:
+    """The `top` classes of each image whose `image_id` the query selects, the likeliest first."""
+    if top < 1:
+        raise InputError("Ask for 1 class or more.")
+    opened = Store(store)
+    manifest = opened.manifest()
+    with query.select(opened, select) as selection:
+        return rankings(opened, manifest, find_bank(manifest, bank), selection, top)
 
 
 def export(

@@ -1,6 +1,6 @@
 """Whole routines for a scheduler: a site's catch-up, and periodic retraining."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from planktonray.api import arguments
@@ -9,14 +9,16 @@ from planktonray.api.monitoring import report
 from planktonray.api.stages import Run, run
 from planktonray.api.upkeep import optimize
 from planktonray.cluster.sizing import Resources
+from planktonray.features.spec import members
 from planktonray.pipeline.alerts import update_alerts
 from planktonray.pipeline.evaluate import Protocol, across_years
 from planktonray.pipeline.extract import extract
 from planktonray.pipeline.progress import log
-from planktonray.pipeline.retrain import Comparison, compare
+from planktonray.pipeline.retrain import Comparison, compare, next_tuning
 from planktonray.pipeline.score import score
 from planktonray.pipeline.stock import Request
 from planktonray.pipeline.train import make_current, train
+from planktonray.pipeline.tune import tune as tune_backbone
 from planktonray.records import Location
 from planktonray.sources.locations import absolute
 from planktonray.sources.site import read_site
@@ -49,17 +51,31 @@ def retrain(
     *,
     features: str | None = None,
     detector: str | None = None,
+    tune: bool = False,
+    epochs: float | None = None,
+    minutes: float = 25,
     address: str | None = None,
     wait: float = 60,
 ) -> Retraining:
-    """Train on all years so far. Make the result current, and rescore, only if it is no worse than the current bank."""
+    """Train on all years so far. Make the result current, and rescore, only if it is no worse than the current bank.
+
+    With `tune` the candidate has a newly tuned backbone.
+    """
     with job(store, address, wait) as (writer, cluster):
         before = writer.manifest.current_bank
-        plan = arguments.training(writer.manifest, features, (), inherit=True, detector=detector)
-        old_set = arguments.feature_set(writer.manifest, None) if before else plan.feature_set
-        if plan.feature_set != old_set:
-            images = writer.manifest.rows("images") - writer.manifest.rows("features", plan.feature_set)
-            log.warning(f"If the candidate wins, {images:,} images must be extracted again, with {plan.feature_set}.")
+        new_set = arguments.feature_set(writer.manifest, features)
+        old_set = arguments.feature_set(writer.manifest, None) if before else new_set
+        tuning = next_tuning(writer.manifest, new_set, epochs, minutes) if tune else None
+        if tuning or new_set != old_set:
+            held = 0 if tuning else min(writer.manifest.rows("features", name) for name in members(new_set))
+            images, name = writer.manifest.rows("images") - held, tuning.name if tuning else new_set
+            log.warning(f"If the candidate wins, {images:,} images must be extracted again, with {name}.")
+        if tuning:
+            new_set = tune_backbone(writer, cluster, tuning, Resources())["name"]
+        plan = arguments.training(writer.manifest, new_set, (), inherit=True, detector=detector)
+        if before:  # sensitivities compare only at one accepted share
+            accept = writer.manifest.banks[before].settings["accept"]
+            plan = replace(plan, settings=replace(plan.settings, accept=accept))
         for name in {plan.feature_set, old_set}:
             extract(writer, cluster, name, Request())
         candidate = train(writer, cluster, plan)

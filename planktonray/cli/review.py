@@ -1,4 +1,4 @@
-"""label, metadata, similar, export and banks."""
+"""label, metadata, similar, rank, export and banks."""
 
 import sys
 from typing import Annotated, Literal
@@ -48,6 +48,20 @@ def similar(
 
     found = planktonray.similar(store, image_id, count=count, features=features, address=address)
     write_result(found.to_reader(), form, sys.stdout.buffer)
+
+
+@app.command()
+def rank(
+    store: o.Store,
+    select: Annotated[str, Argument(metavar="SELECT", help="A query for image_id.")],
+    top: Annotated[int, Option(help="Classes for each image.")] = 3,
+    bank: o.Bank = None,
+    form: Form = "table",
+) -> None:
+    """List the likeliest classes of some images."""
+    from planktonray.outputs.results import write_result
+
+    write_result(planktonray.rank(store, select, top=top, bank=bank).to_reader(), form, sys.stdout.buffer)
 
 
 @app.command()

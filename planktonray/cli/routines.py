@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 import planktonray
 from planktonray.cli import options as o
@@ -25,13 +25,25 @@ def retrain(
     store: o.Store,
     features: o.Features = None,
     detector: o.Detector = None,
+    tune: Annotated[bool, Option("--tune", help="Give the candidate a newly tuned backbone.")] = False,
+    epochs: o.Epochs = None,
+    minutes: o.Minutes = 25,
     address: o.Address = None,
     wait: o.Wait = 60,
 ) -> None:
     """Train on all years so far, adopt the bank if it is no worse, rescore, and evaluate across years."""
     from planktonray.outputs.evaluations import evaluation_text
 
-    result = planktonray.retrain(store, features=features, detector=detector, address=address, wait=wait)
+    result = planktonray.retrain(
+        store,
+        features=features,
+        detector=detector,
+        tune=tune,
+        epochs=epochs,
+        minutes=minutes,
+        address=address,
+        wait=wait,
+    )
     if result.across_years:
         print(evaluation_text({"cells": result.across_years}), end="\n\n")
     if found := result.comparison:

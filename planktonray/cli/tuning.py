@@ -24,7 +24,7 @@ def tune(
     weights: o.Weights = None,
     unknown: o.Unknown = "",
     years: o.Years = None,
-    epochs: Annotated[float | None, Option(help="Default: 45 for 2,000 images, and fewer for more.")] = None,
+    epochs: o.Epochs = None,
     minutes: o.Minutes = 25,
     max_per_class: Annotated[int, Option(help="Training images drawn from each class.")] = 20_000,
     seed: Annotated[int, Option(help="Seed of everything random.")] = 0,

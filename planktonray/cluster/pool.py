@@ -58,6 +58,26 @@ class _Host:
         return self.worker.done
 
 
+class InProcess:
+    """In the place of a pool, for work that is done sooner than Ray has started."""
+
+    actors = ()
+
+    def __init__(self, factory: Callable[[Slot], Any]) -> None:
+        import torch
+
+        self.worker = factory(Slot(0, float(torch.cuda.is_available())))
+
+    def close(self) -> None:
+        del self.worker
+
+    def map(self, take: Callable[[], Work | None], advance: Callable[[int], None]) -> Iterator[Any]:
+        while work := take():
+            done = self.worker.done
+            yield self.worker.run(work)
+            advance(self.worker.done - done)
+
+
 class ActorPool:
     """Runs `factory(slot).run(work)`. A worker's `done` attribute counts its progress."""
 

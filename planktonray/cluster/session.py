@@ -3,16 +3,20 @@
 import logging
 import os
 import socket
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from operator import length_hint
 from types import ModuleType
 from typing import Any
 
 from planktonray.cluster.private import private_ray, restore_home
 from planktonray.errors import ClusterError, PlanktonrayError
+
+_WORTH_RAY_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,11 @@ class Cluster(ExitStack):
         self.address = address or os.environ.get("RAY_ADDRESS") or "local"
         self.wait = wait  # seconds for an autoscaler to bring what a request needs
         self.is_private = False
+
+    @property
+    def is_asleep(self) -> bool:
+        """Whether work for Ray would first have to start a private one."""
+        return self.address == "local" and not ("ray" in sys.modules and sys.modules["ray"].is_initialized())
 
     @property
     def ray(self) -> ModuleType:
@@ -80,7 +89,21 @@ class Cluster(ExitStack):
         return check
 
     def map(self, function: Callable[[Any, Any], Any], shared: Any, items: Iterable[Any]) -> Iterator[Any]:
-        """Yield `function(shared, item)` in order. Only a few tasks for each CPU exist at a time."""
+        """Yield `function(shared, item)` in order. Ray is not started for what this process finishes sooner."""
+        items, spent, done = iter(items), 0.0, 0
+        if self.is_asleep:
+            for item in items:
+                started = time.monotonic()
+                result = function(shared, item)
+                spent, done = spent + time.monotonic() - started, done + 1
+                yield result
+                # Where the number left is unknown, as many again are expected.
+                if (left := length_hint(items, done)) > 1 and spent / done * left > _WORTH_RAY_SECONDS:
+                    break
+        yield from self._map_as_tasks(function, shared, items)
+
+    def _map_as_tasks(self, function: Callable[[Any, Any], Any], shared: Any, items: Iterable[Any]) -> Iterator[Any]:
+        """Only a few tasks for each CPU exist at a time."""
         pending: deque[Any] = deque()
         try:
             for number, item in enumerate(items):

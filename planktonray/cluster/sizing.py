@@ -26,7 +26,7 @@ class Resources:
 
 @dataclass(frozen=True)
 class Slot:
-    threads: int
+    threads: int  # 0 in the driver, which keeps those that it has
     gpus: float
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from planktonray.detectors import mahalanobis, ridge
+from planktonray.detectors import linear_svm, mahalanobis, ridge
 from planktonray.detectors.one_class import ONE_CLASS, Scorer, fit_one_class
 from planktonray.detectors.projection import fit_projection, project
 from planktonray.detectors.sample import Arrays, Lesson
@@ -16,7 +16,7 @@ from planktonray.detectors.settings import Settings
 from planktonray.records import Array, TaskMap
 
 # Detectors that learn from all classes together. Each module has `fit` and `scorer`.
-JOINT: dict[str, Any] = {"ridge": ridge, "mahalanobis": mahalanobis}
+JOINT: dict[str, Any] = {"ridge": ridge, "mahalanobis": mahalanobis, "linear-svm": linear_svm}
 _BATCH = 1024
 
 

@@ -21,6 +21,7 @@ class Sample:
     year: Array  # 0 where unknown
     classes: list[str]
     taught: tuple[int, ...] = ()  # classes that the backbone was tuned on, which can never count as unknown
+    widths: tuple[int, ...] = ()  # of the fused feature sets, which stand side by side in `x`
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from planktonray.errors import InputError
 
 PAPER_DETECTORS = ("ocsvm", "lof", "iforest", "robust-covariance")
-DETECTORS = ("ridge", "mahalanobis", *PAPER_DETECTORS)
+DETECTORS = ("ridge", "mahalanobis", "linear-svm", *PAPER_DETECTORS)
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,10 @@ def with_folds(trial: Trial, sample: Sample, folds: int) -> list[Trial]:
     """The trial itself, then one for each fold of those classes that can stand in for unknown ones."""
     class_ids = lesson(sample, trial.years, trial.withheld).class_ids.tolist()
     untaught = [index for index in class_ids if index not in sample.taught]
-    count = min(folds, len(untaught)) if len(class_ids) > 1 else 0
+    count = min(folds, len(untaught))
+    fewest = 2 if any(settings.detector == "linear-svm" for settings in trial.grid) else 1
+    if count and len(class_ids) - len(untaught[::count]) < fewest:
+        count = 0
     return [trial, *(replace(trial, left_out=tuple(untaught[fold::count])) for fold in range(count))]
 
 

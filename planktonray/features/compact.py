@@ -9,7 +9,7 @@ from itertools import groupby, islice
 import torch
 from torch import Tensor
 
-from planktonray.features.device import Budget, fast_dtype, upload
+from planktonray.features.device import Budget, download, fast_dtype, upload
 from planktonray.features.resize import alike, bicubic, resize
 from planktonray.features.vit import Embedder, Trunk, Vit
 from planktonray.records import Array, Pixels
@@ -102,7 +102,7 @@ class CompactEncoder:
 
     @torch.inference_mode()
     def encode(self, images: Sequence[Pixels]) -> Array:
-        return self.budget.run(lambda: self._encode(images)).cpu().numpy()
+        return download(self.budget.run(lambda: self._encode(images)))
 
     def _encode(self, images: Sequence[Pixels]) -> Tensor:
         order, vectors = [], []

@@ -8,6 +8,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from planktonray.records import Array
+
 _CPU_TOKENS = 960  # for each thread: enough to pay for streaming the weights, few enough to stay in cache
 _GPU_TOKENS = 131_072  # more gains nothing
 _BYTES_PER_TOKEN_AND_CHANNEL = 48
@@ -22,8 +24,9 @@ def fast_dtype(device: torch.device, bfloat16_is_safe: bool = True) -> torch.dty
 
 
 def prepare_process(threads: int) -> None:
-    """For a process that does nothing but run a model."""
-    torch.set_num_threads(threads)
+    """For a process that runs a model. With 0 threads it keeps those that it has."""
+    if threads:
+        torch.set_num_threads(threads)
     if platform.libc_ver()[0] == "glibc":
         # By default every large activation goes back to the kernel, and is faulted in again for the next layer.
         mallopt = ctypes.CDLL(None).mallopt
@@ -46,6 +49,13 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
     compute.wait_stream(_copy_stream(device))
     copy.record_stream(compute)
     return copy
+
+
+def download(tensor: Tensor) -> Array:
+    """Through pinned memory, which is many times faster."""
+    if tensor.is_cuda:
+        tensor = torch.empty_like(tensor, device="cpu", pin_memory=True).copy_(tensor)
+    return tensor.numpy()
 
 
 @cache

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from planktonray.errors import ModelError
 from planktonray.features.backbone import imagenet_statistics, load_timm, load_vit, tensors_digest
-from planktonray.features.device import Budget, fast_dtype, upload
+from planktonray.features.device import Budget, download, fast_dtype, upload
 from planktonray.features.resize import alike, bilinear, resize
 from planktonray.features.vit import Embedder, Trunk, Vit
 from planktonray.records import Array, Pixels
@@ -27,7 +27,7 @@ class PaperEncoder:
 
     @torch.inference_mode()
     def encode(self, images: Sequence[Pixels]) -> Array:
-        return self.budget.run(lambda: self._encode(images)).cpu().numpy()
+        return download(self.budget.run(lambda: self._encode(images)))
 
     def _encode(self, images: Sequence[Pixels]) -> Tensor:
         order, vectors = [], []

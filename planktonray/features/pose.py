@@ -89,9 +89,9 @@ class PoseEmbedder(Embedder):
         short = (_GRID * (extent.amin(1) / extent.amax(1)).sqrt()).sqrt().round().clamp(min=2)
         tall, long = extent[:, 1] > extent[:, 0], (_GRID / short).round()
         grid = torch.where(tall[:, None], torch.stack([short, long], 1), torch.stack([long, short], 1))
-        patches = _sample(pixels, size, turn, low, extent / grid, grid[:, 0].long(), self.vit.patch)
-        energy = patches.square().sum((2, 3))
-        energy.masked_fill_(torch.arange(_MOST_CELLS, device=self.device) >= (short * long)[:, None], -1)
+        patches = _sample(pixels, size, turn, low, extent / grid, grid, self.vit.patch)
+        energy = _nearness_to_centre(grid) if self.scenes else patches.square().sum((2, 3))
+        energy.masked_fill_(torch.arange(_MOST_CELLS, device=self.device) >= (short * long)[:, None], -math.inf)
         kept = energy.sort(dim=1, descending=True, stable=True).indices[:, : TOKENS - len(self.prefix)]
         contrast = patches.abs().amax((2, 3)).gather(1, kept).amax(1).clamp(min=LEAST_RANGE)
         facts = torch.stack([extent.prod(1).sqrt() * zoom[:, 0] / 64, contrast / 128], 1).log()
@@ -109,6 +109,17 @@ class PoseEmbedder(Embedder):
 
 def _uniform(like: Tensor) -> Tensor:
     return 2 * torch.rand_like(like) - 1
+
+
+def _places(grid: Tensor) -> Tensor:
+    """(images, cells, 2): each cell's column and row, in grids of these columns and rows."""
+    numbers, columns = torch.arange(_MOST_CELLS, device=grid.device), grid[:, :1].long()
+    return torch.stack([numbers % columns, numbers // columns], 2)
+
+
+def _nearness_to_centre(grid: Tensor) -> Tensor:
+    """On a busy ground contrast does not find the subject, but a detector's crop has it in the middle."""
+    return -((2 * _places(grid) + 1 - grid[:, None]) * grid.flip(1)[:, None]).square().sum(2)
 
 
 def _without_background(pixels: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
@@ -161,12 +172,9 @@ def _along_axis(pixels: Tensor, inside: Tensor, size: Tensor, distort: bool) -> 
     return turn, points.amin(1) - margin, points.amax(1) + margin
 
 
-def _sample(
-    pixels: Tensor, size: Tensor, turn: Tensor, low: Tensor, cell: Tensor, columns: Tensor, side: int
-) -> Tensor:
+def _sample(pixels: Tensor, size: Tensor, turn: Tensor, low: Tensor, cell: Tensor, grid: Tensor, side: int) -> Tensor:
     """(images, cells, channels, patch pixels) of the view that starts at `low`, in cells of that size."""
-    numbers = torch.arange(_MOST_CELLS, device=pixels.device)
-    corners = low[:, None] + torch.stack([numbers % columns[:, None], numbers // columns[:, None]], 2) * cell[:, None]
+    corners = low[:, None] + _places(grid) * cell[:, None]
     steps = (torch.arange(side, device=pixels.device) + 0.5) / side
     within = torch.cartesian_prod(steps, steps).flip(1) * cell[:, None]
     back = torch.linalg.inv_ex(turn).inverse.mT
@@ -174,5 +182,5 @@ def _sample(
     for axis, length in enumerate(pixels.shape[:1:-1]):  # grid_sample counts from -1 to 1
         corners[:, :, axis], within[:, :, axis] = corners[:, :, axis] * 2 / length - 1, within[:, :, axis] * 2 / length
     # Adding in this shape keeps the inner loop long.
-    grid = (corners.repeat(1, 1, side**2) + within.flatten(1)[:, None]).unflatten(2, (-1, 2))
-    return F.grid_sample(pixels, grid, align_corners=False).transpose(1, 2)
+    points = (corners.repeat(1, 1, side**2) + within.flatten(1)[:, None]).unflatten(2, (-1, 2))
+    return F.grid_sample(pixels, points, align_corners=False).transpose(1, 2)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from planktonray.features.compact import pool, taps
-from planktonray.features.device import Budget, fast_dtype
+from planktonray.features.device import Budget, download, fast_dtype
 from planktonray.features.pose import TOKENS, PoseEmbedder, Specimen, specimen
 from planktonray.features.vit import Trunk, Vit
 from planktonray.records import Array, Pixels
@@ -44,7 +44,7 @@ class TunedEncoder:
     @torch.inference_mode()
     def encode(self, images: Sequence[Pixels]) -> Array:
         specimens = list(map(specimen, images))
-        return self.budget.run(lambda: self._encode(specimens)).cpu().numpy()
+        return download(self.budget.run(lambda: self._encode(specimens)))
 
     def _encode(self, specimens: Sequence[Specimen]) -> Tensor:
         embedded, size = self.embedder.embed(specimens, self.budget.tokens), self.budget.images(TOKENS)

@@ -22,6 +22,7 @@ def status_text(status: Row) -> str:
         f"Labels    {status['labels']:,} in {status['classes']:,} classes",
         *(
             f"Features  {name}: {one['vectors']:,} vectors of {one['dimension']:,} values"
+            + (f", tuned on {len(one['tuning']['classes'])} classes" if one["tuning"] else "")
             for name, one in status["feature_sets"].items()
         ),
         *(

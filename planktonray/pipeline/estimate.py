@@ -3,7 +3,7 @@
 import tempfile
 import time
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -12,6 +12,8 @@ from planktonray.cluster.pool import ActorPool, Crashed
 from planktonray.cluster.session import Cluster
 from planktonray.cluster.sizing import Slot, choose_slot, count_slots
 from planktonray.errors import ClusterError, UnreadableError
+from planktonray.features.spec import members
+from planktonray.pipeline.codebooks import lacks_codebook, learn_codebook
 from planktonray.pipeline.feature_sets import Recipe, find_recipe
 from planktonray.pipeline.plan_bins import plan_bins
 from planktonray.pipeline.plan_images import pending_jobs, plan_images
@@ -19,7 +21,7 @@ from planktonray.pipeline.reading import read_images, read_whole_bin
 from planktonray.pipeline.rejects import read_rejects
 from planktonray.pipeline.shards import BinJob, Receipt, Shard
 from planktonray.pipeline.stock import Request, take_stock
-from planktonray.records import Pixels
+from planktonray.records import Pixels, serial_map
 from planktonray.sources.locations import Reader
 from planktonray.store.database import connect
 from planktonray.store.storage import Rehearsal, Store
@@ -83,6 +85,15 @@ class _Trial:
 
 
 def estimate(store: Store, cluster: Cluster, feature_set: str, request: Request) -> Estimate:
+    """Fused sets are extracted one after the other, so their costs add up."""
+    parts = [_estimate_one(store, cluster, name, request) for name in members(feature_set)]
+    most, hours = max(parts, key=lambda part: part.images), sum(part.hours for part in parts)
+    rate = most.images / hours / 3600 if hours else None
+    size = sum(part.bytes for part in parts)
+    return replace(most, feature_set=feature_set, bytes=size, images_per_second=rate, hours=hours)
+
+
+def _estimate_one(store: Store, cluster: Cluster, feature_set: str, request: Request) -> Estimate:
     manifest = store.manifest_or_empty()
     recipe = find_recipe(store, manifest, feature_set, request.weights)
     with tempfile.TemporaryDirectory() as scratch:
@@ -96,6 +107,8 @@ def estimate(store: Store, cluster: Cluster, feature_set: str, request: Request)
                 (sum(job.images for job in bins), bins[:: -(-len(bins) // _SAMPLED_BINS) or 1]),
                 (files, list(islice(pending_jobs(db), 0, None, -(-files // _SAMPLED_IMAGES) or 1))),
             ]
+        if lacks_codebook(manifest, feature_set):
+            recipe = replace(recipe, model=learn_codebook(writer.store, writer.manifest, serial_map, feature_set)[0])
     if not bins and not files:
         return Estimate(feature_set, 0, 0)
     slot = choose_slot(cluster.nodes(), request.resources, 10**6)

@@ -13,13 +13,14 @@ from planktonray.detectors.sample import SPLIT_NAMES, TEST, Sample, lesson
 from planktonray.detectors.settings import PAPER_DETECTORS, Settings
 from planktonray.detectors.trials import MOST_FOLDS, Outcome, Trial, class_indices, run_trial, with_folds
 from planktonray.errors import InputError
+from planktonray.features.spec import WITH_CODEBOOK, members
 from planktonray.pipeline.progress import progress
 from planktonray.pipeline.sampling import draw, gather, small_class_note
 from planktonray.pipeline.train import Training
 from planktonray.pipeline.visibility import check_visible
 from planktonray.store.schemas import rows_to_table
 from planktonray.store.storage import new_id
-from planktonray.store.writer import Writer, now
+from planktonray.store.writer import Writer, among, now
 
 
 @dataclass(frozen=True)
@@ -47,17 +48,22 @@ class Evaluator:
         self.cluster, self.protocol = cluster, protocol
         self.sample = gather(store, manifest, cluster, self.name, drawn)
         self.notes = small_class_note(drawn)
-        classes, tuning = self.sample.classes, manifest.feature_sets[self.name].tuning
+        classes = self.sample.classes
+        tunings = [tuning for name in members(self.name) if (tuning := manifest.feature_sets[name].tuning)]
         self.withheld = class_indices(classes, protocol.unknown)
         if taught := [classes[index] for index in self.withheld if index in self.sample.taught]:
             raise InputError(
                 f"{self.name} was tuned on {', '.join(taught)}, which therefore cannot count as unknown. "
                 "Give the same --unknown to `tune`."
             )
-        if tuning and not self.withheld:
-            meant = [name for name in tuning["unknown"] if name in classes and name not in drawn.taught]
-            self.withheld = class_indices(classes, meant)
-        if tuning and by_year:
+        if not self.withheld:
+            meant = {name for tuning in tunings for name in tuning["unknown"]} & {*classes} - {*drawn.taught}
+            self.withheld = class_indices(classes, sorted(meant))
+        for name in (name for name in members(self.name) if name in WITH_CODEBOOK):
+            seen = among(drawn.rows["image_id"], writer.read("model_images", name)["image_id"].combine_chunks())
+            if np.isin(self.sample.y[seen.to_numpy()], self.withheld).any():
+                self.notes.append(f"The {name} codebook has seen images of the withheld classes, without labels.")
+        if tunings and by_year:
             self.notes.append("The backbone was tuned once, and may have seen training images of later years.")
         if len(lesson(self.sample).class_ids) == 1:
             self.notes.append("A bank of one class has no balanced threshold. The monitoring one stands in.")

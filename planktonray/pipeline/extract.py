@@ -7,9 +7,11 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 
-from planktonray.cluster.pool import ActorPool, Crashed
+from planktonray.cluster.pool import ActorPool, Crashed, InProcess
 from planktonray.cluster.session import Cluster
-from planktonray.cluster.sizing import choose_slot
+from planktonray.cluster.sizing import Resources, choose_slot
+from planktonray.features.spec import members
+from planktonray.pipeline.codebooks import add_codebook, lacks_codebook
 from planktonray.pipeline.extractor import Extractor
 from planktonray.pipeline.feature_sets import Recipe, find_recipe
 from planktonray.pipeline.labels import labelled_bins
@@ -27,13 +29,15 @@ from planktonray.store.database import Database, connect
 from planktonray.store.writer import Writer, digest_of
 
 _IMAGES_WORTH_AN_ACTOR = 50
+_IMAGES_WORTH_RAY = {"paper": 200, "sparse": 1000}  # by recipe
+_USUALLY_WORTH_RAY = 6000
 
 
 @dataclass
 class Extraction:
     """What one call did."""
 
-    images: int = 0  # that got a vector
+    images: int = 0  # that got a vector, counted once for each of several fused sets
     bins: int = 0  # that were read
     actors: int = 0
     failed: list[Reject] = field(default_factory=list)  # in the given sources, now or earlier
@@ -42,16 +46,21 @@ class Extraction:
 
 def extract(writer: Writer, cluster: Cluster, feature_set: str, request: Request) -> Extraction:
     """Also gives a vector to every labelled image that lacks one, whatever its source."""
-    result, recipe = Extraction(), find_recipe(writer.store, writer.manifest, feature_set, request.weights)
+    result = Extraction()
     origins, before = [source.location for source in request.sources], writer.manifest
-    with connect(writer.store) as db, closing(_Run(writer, cluster, recipe, request, result)) as run:
+    with connect(writer.store) as db:
         bins = take_stock(writer, db, request)
-        # Bins go first, so that files exported from them need no work.
-        plan = plan_bins(writer, bins, read_rejects(writer), feature_set)
-        replace_rejects(writer, lambda old: old.kind == "duplicate" and old.origin in origins, plan.duplicates)
-        take_in(writer, recipe, [plan.settled])
-        run.embed(iter(plan.jobs), sum(job.images for job in plan.jobs), len(plan.jobs))
-        _extract_images(run, db, origins)
+        for name in members(feature_set):
+            if lacks_codebook(writer.manifest, name):
+                add_codebook(writer, cluster, name, request.withheld)
+            recipe = find_recipe(writer.store, writer.manifest, name, request.weights)
+            with closing(_Run(writer, cluster, recipe, request, result)) as run:
+                # Bins go first, so that files exported from them need no work.
+                plan = plan_bins(writer, bins, read_rejects(writer), name)
+                replace_rejects(writer, lambda old: old.kind == "duplicate" and old.origin in origins, plan.duplicates)
+                take_in(writer, recipe, [plan.settled])
+                run.embed(iter(plan.jobs), sum(job.images for job in plan.jobs), len(plan.jobs))
+                _extract_images(run, db, origins)
     forget_moved_sources(writer, before, origins)
     writer.commit()
     taken = {item.files.id.text for item in bins}
@@ -88,7 +97,7 @@ class _Run:
             request,
             result,
         )
-        self.pool: ActorPool | None = None
+        self.pool: ActorPool | InProcess | None = None
 
     def close(self) -> None:
         if self.pool:
@@ -98,15 +107,7 @@ class _Run:
         if not count:
             return
         writer, result = self.writer, self.result
-        most = max(1, min(count, self.request.resources.actors or images // _IMAGES_WORTH_AN_ACTOR))
-        if self.pool is None or (self.pool.slot.threads > 1 and most > self.pool.most):  # it was sized for less
-            self.close()
-            check_visible(self.cluster, writer.store, [source.location for source in self.request.sources])
-            resources = self.request.resources
-            slot = choose_slot(self.cluster.nodes(), resources, most)
-            self.pool = ActorPool(self.cluster, partial(Extractor, writer.store, self.recipe), slot, resources, most)
-        pool, sharder = self.pool, Sharder(jobs, images)
-        pool.most = max(pool.most, most)
+        pool, sharder = self._pool_for(images, count), Sharder(jobs, images)
         receipts: list[Receipt] = []
         started = time.monotonic()
         before = result.images
@@ -135,6 +136,22 @@ class _Run:
         log.info(
             f"Extracted {done:,} images with {self.recipe.name} in {seconds:.0f} s ({done / seconds:,.0f} images/s)."
         )
+
+    def _pool_for(self, images: int, count: int) -> ActorPool | InProcess:
+        resources, factory = self.request.resources, partial(Extractor, self.writer.store, self.recipe)
+        worth_ray = _IMAGES_WORTH_RAY.get(self.recipe.name.partition(":")[0], _USUALLY_WORTH_RAY)
+        if self.cluster.is_asleep and resources == Resources() and images < worth_ray:
+            self.pool = self.pool or InProcess(factory)
+            return self.pool
+        most = max(1, min(count, resources.actors or images // _IMAGES_WORTH_AN_ACTOR))
+        if isinstance(self.pool, ActorPool) and (self.pool.slot.threads == 1 or most <= self.pool.most):
+            self.pool.most = max(self.pool.most, most)
+        else:  # there is none, or it was sized for less
+            self.close()
+            slot = choose_slot(self.cluster.nodes(), resources, most)
+            check_visible(self.cluster, self.writer.store, [source.location for source in self.request.sources])
+            self.pool = ActorPool(self.cluster, factory, slot, resources, most)
+        return self.pool
 
     def _commit(self, receipts: list[Receipt]) -> None:
         taken, receipts[:] = receipts[:], []

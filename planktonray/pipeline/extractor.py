@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from planktonray.cluster.sizing import Slot
 from planktonray.errors import ModelError, UnreadableError
+from planktonray.features.spec import DESCRIPTORS
 from planktonray.pipeline.feature_sets import Recipe
 from planktonray.pipeline.reading import bin_columns, read_images, read_whole_bin, reject_for
 from planktonray.pipeline.shards import BinJob, Receipt, Shard
@@ -35,10 +36,10 @@ class Extractor:
 
         require_visible(store, "an actor's node")  # it may have joined after the driver's check
         prepare_process(slot.threads)
-        pa.set_cpu_count(slot.threads)
+        pa.set_cpu_count(slot.threads or pa.cpu_count())
         self.store, self.name = store, recipe.name
         self.encoder = recipe.build("cuda" if slot.gpus else "cpu")
-        self.chunk_images = 16384 if slot.gpus else 1024
+        self.chunk_images = min(16384 if slot.gpus else 1024, 2**26 // DESCRIPTORS.get(recipe.name, 1))
         self.done = 0
         self._model = threading.Lock()  # on a GPU two shards are in flight
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from planktonray.errors import ModelError
-from planktonray.features.spec import Encoder, build_encoder, learned_encoder, parse_spec
+from planktonray.features.spec import DESCRIPTORS, Encoder, build_encoder, learned_encoder, parse_spec
 from planktonray.store.manifest import FeatureSet, File, Manifest
 from planktonray.store.storage import Store
 from planktonray.store.writer import Writer
@@ -19,11 +19,12 @@ class Recipe:
     store: Store
     weights: str | None = None
     fingerprint: str | None = None  # of the vectors that the store already holds
-    model: File | None = None  # what was learned from the store's images
+    model: File | bytes | None = None  # what was learned from the store's images
 
     def build(self, device: str) -> Encoder:
         if self.model:
-            encoder = learned_encoder(self.name, self.store.read_blob(self.model), device)
+            model = self.store.read_blob(self.model) if isinstance(self.model, File) else self.model
+            encoder = learned_encoder(self.name, model, device)
         else:
             encoder = build_encoder(parse_spec(self.name), device, self.weights)
         check_fingerprint(self.name, self.fingerprint, encoder.fingerprint)
@@ -40,9 +41,11 @@ def check_fingerprint(name: str, stored: str | None, found: str) -> None:
 
 def find_recipe(store: Store, manifest: Manifest, name: str, weights: str | None) -> Recipe:
     if not (known := manifest.feature_sets.get(name)):
-        return Recipe(name, store, weights)
+        return Recipe(name, store, None if name in DESCRIPTORS else weights)
     model = next(iter(manifest.select("models", name)), None)
-    return Recipe(name, store, None if model else weights or known.weights, known.fingerprint, model)
+    return Recipe(
+        name, store, None if model or name in DESCRIPTORS else weights or known.weights, known.fingerprint, model
+    )
 
 
 def publish_model(writer: Writer, name: str, entry: FeatureSet, model: File, seen: pa.ChunkedArray) -> None:

@@ -1,6 +1,7 @@
-"""Judging a candidate bank against the current one."""
+"""Naming a candidate backbone, and judging a candidate bank against the current one."""
 
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 import pyarrow.compute as pc
@@ -10,6 +11,8 @@ from planktonray.detectors.settings import Settings
 from planktonray.errors import InputError
 from planktonray.pipeline.sampling import Draw, draw, gather
 from planktonray.pipeline.train import load_bank
+from planktonray.pipeline.tune import Tuning
+from planktonray.store.manifest import Manifest
 from planktonray.store.writer import Writer
 
 
@@ -18,6 +21,16 @@ class Comparison:
     year: int | None  # of the test images; None if they have none
     images: int
     sensitivity: dict[str, float]  # by bank: the share accepted as their own class, averaged over classes
+
+
+def next_tuning(manifest: Manifest, feature_set: str, epochs: float | None, minutes: float) -> Tuning:
+    """It starts from pretrained weights, as `feature_set` did: a chain of tunings would forget them."""
+    entry, taken = manifest.feature_sets.get(feature_set), {name.lower() for name in manifest.feature_sets}
+    base, weights = feature_set, entry.weights if entry else None
+    if entry and entry.tuning:
+        base, weights = entry.tuning["base"], entry.tuning["weights"]
+    name = next(name for number in count(1) if (name := f"tuned-{number}") not in taken)
+    return Tuning(name, base, weights, epochs=epochs, minutes=minutes, reuse=True)
 
 
 def compare(writer: Writer, cluster: Cluster, banks: list[str]) -> Comparison:

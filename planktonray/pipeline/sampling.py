@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 from planktonray.cluster.session import Cluster
 from planktonray.detectors.sample import FEWEST_TRAINING_IMAGES, SPLIT_NAMES, Sample
 from planktonray.errors import InputError
+from planktonray.features.spec import members
 from planktonray.pipeline.labels import FEWEST_BINS, labelled_catalogues, share
-from planktonray.pipeline.vectors import collect_vectors, files_holding
+from planktonray.pipeline.vectors import collect_vectors, files_holding, time_in
 from planktonray.store.database import Database, connect
 from planktonray.store.manifest import Manifest
 from planktonray.store.storage import Store
@@ -63,6 +64,7 @@ def draw(
     """Choose among the labelled images that can be read and have a vector in every set. A repeat chooses alike."""
     if not manifest.rows("labels"):
         raise InputError("The store has no labels. Give a labelled set with --labels, or import some with `label`.")
+    feature_sets = [name for fused in feature_sets for name in members(fused)]
     renames = manifest.options.get("label_map", {})
     with connect(store) as db:
         db.define(
@@ -120,13 +122,13 @@ def _taught(db: Database, manifest: Manifest, feature_sets: Sequence[str]) -> li
 
 def gather(store: Store, manifest: Manifest, cluster: Cluster, feature_set: str, drawn: Draw) -> Sample:
     rows = drawn.rows
-    files = files_holding(manifest, "features", feature_set, pc.unique(rows["bin_id"]).drop_null().to_pylist())
-    x = collect_vectors(store, manifest.feature_sets[feature_set].dimension, rows["image_id"], files, cluster.map)
+    times = [None, *map(time_in, pc.unique(rows["bin_id"]).drop_null().to_pylist())]
+    x = collect_vectors(store, manifest, members(feature_set), rows["image_id"], times, cluster.map)
     classes = pc.unique(rows["label"])
     y, split = pc.index_in(rows["label"], classes), pc.index_in(rows["split"], pa.array(SPLIT_NAMES))
-    names = classes.to_pylist()
+    names, widths = classes.to_pylist(), tuple(map(manifest.width, members(feature_set)))
     taught = tuple(index for index, name in enumerate(names) if name in drawn.taught)
-    return Sample(x, y.to_numpy(), split.to_numpy(), rows["year"].fill_null(0).to_numpy(), names, taught)
+    return Sample(x, y.to_numpy(), split.to_numpy(), rows["year"].fill_null(0).to_numpy(), names, taught, widths)
 
 
 def small_class_note(drawn: Draw) -> list[str]:

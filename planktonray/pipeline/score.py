@@ -3,13 +3,15 @@
 import time
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 
 from planktonray.cluster.session import Cluster
 from planktonray.detectors.bank import Bank
+from planktonray.features.spec import members
 from planktonray.pipeline.progress import log, progress
 from planktonray.pipeline.train import load_bank
-from planktonray.pipeline.vectors import matrix
+from planktonray.pipeline.vectors import NoVectorError, collect_vectors, matrix
 from planktonray.pipeline.visibility import check_visible
 from planktonray.store.manifest import File, Manifest
 from planktonray.store.schemas import SCHEMAS
@@ -19,14 +21,14 @@ from planktonray.store.writer import Writer
 
 def unscored(manifest: Manifest, bank: str) -> list[File]:
     done = {file.part for file in manifest.select("scores", bank)} | {""}
-    files = manifest.select("features", manifest.banks[bank].feature_set)
+    files = manifest.select("features", manifest.leader(manifest.banks[bank].feature_set))
     return sorted((file for file in files if file.part not in done), key=lambda file: file.last or "", reverse=True)
 
 
 def score(writer: Writer, cluster: Cluster, bank: str) -> int:
     """Returns the number of images scored."""
     store, manifest = writer.store, writer.manifest
-    name = manifest.banks[bank].feature_set
+    name = min(members(manifest.banks[bank].feature_set), key=lambda name: manifest.rows("features", name))
     if (
         any("archive" in roles for roles in manifest.sources.values())
         and (lacking := manifest.rows("images") - manifest.rows("features", name)) > 0
@@ -40,13 +42,16 @@ def score(writer: Writer, cluster: Cluster, bank: str) -> int:
     scored, started = 0, time.monotonic()
     try:
         with progress(f"Scoring with {bank}", sum(file.rows for file in files)) as advance:
-            results = cluster.map(_score_file, (store, bank, load_bank(store, manifest, bank)), files)
+            others = set(members(manifest.banks[bank].feature_set)) - {files[0].owner}
+            beside = tuple(file for other in others for file in manifest.select("features", other))
+            shared = store, replace(manifest, files=beside, retired={}), bank, load_bank(store, manifest, bank)
+            results = cluster.map(_score_file, shared, files)
             for file, written in zip(files, results, strict=True):
                 advance(file.rows)
                 if written:
                     writer.swap([], written)
                     scored += written[0].rows
-                else:  # its archive images have all been replaced
+                elif written is not None:  # its archive images have all been replaced
                     writer.swap([file], [replace(file, part="")])
                 if writer.is_due:
                     writer.commit()
@@ -56,13 +61,28 @@ def score(writer: Writer, cluster: Cluster, bank: str) -> int:
     return scored
 
 
-def _score_file(shared: tuple[Store, str, Bank], file: File) -> list[File]:
-    store, name, bank = shared
+def _score_file(shared: tuple[Store, Manifest, str, Bank], file: File) -> list[File] | None:
+    """None if one of the fused sets has yet to be extracted for some of its images."""
+    store, manifest, name, bank = shared
+    sets = members(manifest.banks[name].feature_set)
+    at = sets.index(file.owner)
+    ids = store.read("features", [file] if len(sets) > 1 else [], ["image_id", "time", "archive"])
+    ids = ids if file.raw else ids.filter(ids["archive"])
+    times = ids["time"].unique().to_pylist()
+    try:
+        before, after = (
+            collect_vectors(store, manifest, part, ids["image_id"], times) for part in (sets[:at], sets[at + 1 :])
+        )
+    except NoVectorError:
+        return None
+    done = 0
     classes, schema = pa.array(bank.model.classes), SCHEMAS["scores"]
 
     def scores(rows: pa.Table) -> pa.Table:
+        nonlocal done
         rows = rows if file.raw else rows.filter(rows["archive"])
-        nearest, margin = bank.judge(matrix(rows))
+        x, span, done = matrix(rows), slice(done, done + len(rows)), done + len(rows)
+        nearest, margin = bank.judge(np.hstack([before[span], x, after[span]]) if len(sets) > 1 else x)
         facts = [rows[column] for column in schema.names[:5]]
         return pa.table([*facts, pa.repeat(name, len(rows)), classes.take(nearest), margin, margin < 0], schema=schema)
 

@@ -26,6 +26,7 @@ class Request:
     selection: Selection = field(default_factory=Selection)
     skip_folders: tuple[str, ...] | None = None  # None: those of the last run that named any
     resources: Resources = field(default_factory=Resources)
+    withheld: tuple[str, ...] = ()  # classes that a new codebook must not see
 
 
 def take_stock(writer: Writer, db: Database, request: Request) -> list[FoundBin]:

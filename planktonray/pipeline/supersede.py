@@ -47,7 +47,7 @@ def take_in(writer: Writer, recipe: Recipe, receipts: Sequence[Receipt]) -> None
 def _derived(writer: Writer, raw: bool, feature_set: str | None = None) -> list[File]:
     """The vector files of one set or of all, and the scores made from them."""
     manifest = writer.manifest
-    banks = {name for name, bank in manifest.banks.items() if feature_set in (None, bank.feature_set)}
+    banks = {name for name, bank in manifest.banks.items() if feature_set in (None, manifest.leader(bank.feature_set))}
     scores = [file for file in manifest.select("scores", raw=raw) if file.owner in banks]
     return manifest.select("features", feature_set, raw) + scores
 

@@ -42,6 +42,7 @@ def sweep(writer: Writer, cluster: Cluster, trainings: Sequence[Training], grid:
             for contamination in grid.contaminations
             for components in grid.components or [base.components]
         ]
+        points = [replace(training, settings=settings).settings for settings in points]  # which checks them
         evaluator = Evaluator(writer, cluster, training, protocol)
         tried = _validate(evaluator, points)
         papers = [settings for settings in tried if settings.detector in PAPER_DETECTORS]

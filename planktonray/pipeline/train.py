@@ -16,6 +16,7 @@ from planktonray.detectors.sample import Sample, lesson
 from planktonray.detectors.settings import Settings
 from planktonray.detectors.trials import MOST_FOLDS, Trial, run_trial, with_folds
 from planktonray.errors import InputError
+from planktonray.features.spec import members
 from planktonray.pipeline.labels import labelled_bins, labelled_catalogues
 from planktonray.pipeline.progress import log
 from planktonray.pipeline.sampling import draw, gather, small_class_note
@@ -30,6 +31,10 @@ class Training:
     feature_set: str
     settings: Settings = field(default_factory=Settings)
     years: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(members(self.feature_set)) > 1 and self.settings.detector != "linear-svm":
+            raise InputError("Only linear-svm fuses several feature sets.")
 
 
 def training_of(record: BankRecord) -> Training:
@@ -104,7 +109,7 @@ def train(writer: Writer, cluster: Cluster, training: Training, name: str | None
     )
     record = BankRecord(
         feature_set=training.feature_set,
-        fingerprint=manifest.feature_sets[training.feature_set].fingerprint,
+        fingerprint="+".join(manifest.feature_sets[name].fingerprint for name in members(training.feature_set)),
         settings=asdict(settings) | {"years": list(training.years), "label_map": manifest.options.get("label_map", {})},
         classes=bank.model.classes,
         labels=manifest.select("labels")[0].path,

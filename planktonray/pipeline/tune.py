@@ -43,6 +43,7 @@ class Tuning:
     minutes: float = 25
     max_per_class: int = 20_000
     seed: int = 0
+    reuse: bool = False  # take the same tuning under another name, if there is one
 
     def __post_init__(self) -> None:
         checks = {
@@ -50,7 +51,8 @@ class Tuning:
                 r"\w[\w.-]{0,59}", self.name
             ),
             f"{self.name} is the name of a recipe. Choose another.": self.name.lower() not in RECIPES,
-            "Tuning starts from compact or compact:TIMM_MODEL.": self.base.partition(":")[0].lower() == "compact",
+            "Tuning starts from compact or compact:TIMM_MODEL.": self.base.partition(":")[0].lower() == "compact"
+            and "+" not in self.base,
             "Epochs and minutes must be above 0.": self.minutes > 0 and (self.epochs is None or 0 < self.epochs < 1e6),
             "A class needs room for 5 images or more.": self.max_per_class >= 5,
             "The seed must lie between 0 and 2^32.": 0 <= self.seed < 2**32,
@@ -69,11 +71,12 @@ def tune(writer: Writer, cluster: Cluster, tuning: Tuning, resources: Resources)
     classes = pc.unique(rows["label"])
     digest = digest_of(base.name, base.weights, unknown, tuning.years, tuning.epochs, tuning.seed, drawn.digest)
     for name, entry in manifest.feature_sets.items():
-        if name.lower() == tuning.name.lower():
-            if not entry.tuning or entry.tuning["digest"] != digest:
-                raise InputError(f"There is a feature set named {name}, and those never change. Choose another name.")
+        named = name.lower() == tuning.name.lower()
+        if entry.tuning and entry.tuning["digest"] == digest and (named or tuning.reuse):
             log.info(f"{name} is already tuned on these labels with these settings.")
             return {"name": name} | entry.tuning
+        if named:
+            raise InputError(f"There is a feature set named {name}, and those never change. Choose another name.")
     for note in small_class_note(drawn):
         log.warning(note)
 
@@ -98,6 +101,7 @@ def tune(writer: Writer, cluster: Cluster, tuning: Tuning, resources: Resources)
                 shown = round(news.done * course.views)
     record = {
         "base": base.name,
+        "weights": base.weights,
         "classes": classes.to_pylist(),
         "unknown": unknown,
         "years": list(tuning.years),

@@ -14,7 +14,7 @@ _ADVICE = "Use a path that every node has mounted, or an s3:// URL."
 
 
 def check_visible(cluster: Cluster, store: Store, sources: Sequence[str] = ()) -> None:
-    if cluster.address != "local" or len(cluster.nodes()) > 1:
+    if cluster.address != "local" or (not cluster.is_asleep and len(cluster.nodes()) > 1):
         cluster.on_each_node(_check, (store, store.versions()[-1], sources))
 
 

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from planktonray.errors import StoreError
+from planktonray.features.spec import members
 
 FORMAT = 2
 
@@ -71,6 +72,14 @@ class Manifest:
 
     def rows(self, table: str, owner: str | None = None) -> int:
         return sum(file.rows for file in self.select(table, owner))
+
+    def width(self, feature_set: str) -> int:
+        """The length of its vectors. For `a+b` that is the sum."""
+        return sum(self.feature_sets[name].dimension for name in members(feature_set))
+
+    def leader(self, feature_set: str) -> str:
+        """The set whose files the scores follow. Of fused sets it is the widest, so that the others fit beside it."""
+        return max(members(feature_set), key=self.width)
 
 
 def covering(files: Iterable[File], times: Iterable[datetime | None]) -> list[File]:

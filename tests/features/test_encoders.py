@@ -19,22 +19,12 @@ from planktonray.sources.bins import read_bin
 from planktonray.sources.images import decode_image
 from planktonray.sources.listing import FoundBin, list_source
 from planktonray.sources.locations import Reader
+from tests.support.vectors import cosines, needs_gpu, odd_images
 from tests.support.world import DATA, needs_data, shapes
 
 CPU = torch.device("cpu")
 DINO, VIT_S = DEFAULT_MODELS["compact"], "vit_small_patch16_224.augreg_in21k"
 SIZES = st.tuples(st.integers(1, 300), st.integers(1, 300))
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-
-
-def cosines(a, b):
-    return torch.cosine_similarity(torch.as_tensor(a), torch.as_tensor(b)).numpy()
-
-
-def odd_images():
-    random = np.random.default_rng(0)
-    sizes = [(1, 1), (1, 5000), (2500, 3), (900, 1200), (40, 60, 3)]
-    return [*shapes(8), np.full((30, 30), 200, np.uint8), *(random.integers(0, 256, size, np.uint8) for size in sizes)]
 
 
 def real_images():
@@ -157,8 +147,9 @@ def test_a_failed_download_says_what_to_do_and_needs_neither_ray_nor_duckdb(tmp_
 @pytest.mark.gpu
 @needs_gpu
 @pytest.mark.parametrize("features", ["compact", f"paper:{DINO}", "paper:resnet18.a1_in1k"])
-def test_gpu_and_cpu_agree(features):
+def test_gpu_and_cpu_agree(features, monkeypatch):
     images = odd_images() + shapes(200)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)  # the reference is float32
     on_cpu, on_gpu = (build_encoder(parse_spec(features), device).encode(images) for device in ("cpu", "cuda"))
     assert cosines(on_cpu, on_gpu).min() >= 0.999
 

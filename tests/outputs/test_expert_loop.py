@@ -19,7 +19,7 @@ NAME = "=1+1 <script>document.title='run'</script> $x^$"
 
 
 @pytest.fixture(scope="module")
-def demo(ray, tmp_path_factory):
+def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
     done = command("demo", folder)
     assert done.returncode == 0, done.stderr

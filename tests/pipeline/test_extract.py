@@ -11,7 +11,6 @@ from planktonray.errors import InputError, ModelError
 from planktonray.synthetic.raw import write_bin
 from tests.support.world import contents, make_archive, make_labels, rows, shapes, tiny_weights, value
 
-pytestmark = pytest.mark.usefixtures("ray")
 TIME = datetime(2022, 3, 1, 12)
 
 

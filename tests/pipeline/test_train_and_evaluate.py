@@ -9,8 +9,6 @@ from planktonray.pipeline.train import load_bank
 from planktonray.store.storage import Store
 from tests.support.world import make_labels, rows, value
 
-pytestmark = pytest.mark.usefixtures("ray")
-
 
 def bank(store, name):
     return load_bank(Store(store), Store(store).manifest(), name)

@@ -1,0 +1,65 @@
+"""The descriptors as encoders, and the learning of their codebooks."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from planktonray.features.descriptors import fisher, ltp, sparse
+from planktonray.features.descriptors.grid import GRID, squares
+from planktonray.features.device import Budget, download
+from planktonray.records import Array, Pixels
+
+_COST = {"ltp": 30, "fisher": 160, "sparse": 960}  # the memory that an image needs, in ViT-S tokens
+_SAMPLES = {"fisher": 50_000, "sparse": 20_000}  # local descriptors that each scale's codebook learns from
+_CPU = torch.device("cpu")
+
+
+def local_descriptors(recipe: str, scale: int, images: Sequence[Pixels], device: torch.device) -> Tensor:
+    """(images, patches, values)."""
+    if recipe == "fisher":
+        return fisher.local_descriptors(squares(images, fisher.SIDES[scale], device)).mT
+    return sparse.local_descriptors(squares(images, ltp.SIDE, device), ltp.BLOCKS[scale])
+
+
+def learn_scale(recipe: str, scale: int, images: Sequence[Pixels]) -> dict[str, Array]:
+    """One scale's part of a codebook, from random patches of these images."""
+    random, each = torch.Generator().manual_seed(scale), -(-_SAMPLES[recipe] // len(images))
+    samples = [
+        local_descriptors(recipe, scale, [image], _CPU)[0, torch.randperm(GRID**2, generator=random)[:each]]
+        for image in images
+    ]
+    book = (fisher if recipe == "fisher" else sparse).learn(torch.cat(samples), random)
+    return {f"{scale}/{name}": np.ascontiguousarray(tensor) for name, tensor in book.items()}
+
+
+class DescriptorEncoder:
+    def __init__(self, recipe: str, fingerprint: str, codebook: bytes, device: str) -> None:
+        self.recipe, self.fingerprint, self.device = recipe, fingerprint, torch.device(device)
+        self.budget = Budget(self.device, 384)
+        books: dict[int, dict[str, Tensor]] = defaultdict(dict)
+        for key, tensor in sorted(safetensors.torch.load(codebook).items()) if codebook else ():
+            scale, _, name = key.partition("/")
+            books[int(scale)][name] = tensor.to(self.device)
+        self.coders: list[Callable[[Tensor], Tensor]] = [
+            (fisher if recipe == "fisher" else sparse).coder(book) for book in books.values()
+        ]
+
+    @torch.inference_mode()
+    def encode(self, images: Sequence[Pixels]) -> Array:
+        def in_batches() -> Tensor:
+            size = self.budget.images(_COST[self.recipe])
+            return torch.cat([self._encode(images[start : start + size]) for start in range(0, len(images), size)])
+
+        return download(self.budget.run(in_batches))
+
+    def _encode(self, images: Sequence[Pixels]) -> Tensor:
+        if self.recipe == "ltp":
+            return ltp.describe(squares(images, ltp.SIDE, self.device))
+        scales = enumerate(self.coders)
+        return torch.cat(
+            [code(local_descriptors(self.recipe, scale, images, self.device)) for scale, code in scales], 1
+        )

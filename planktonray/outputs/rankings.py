@@ -1,0 +1,36 @@
+"""Each image's classes in order of their scores."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from planktonray.errors import InputError
+from planktonray.pipeline.train import load_bank
+from planktonray.pipeline.vectors import bank_vectors
+from planktonray.store.manifest import Manifest
+from planktonray.store.storage import Store
+
+_BATCH_BYTES = 2**28
+
+
+def rankings(store: Store, manifest: Manifest, name: str, selection: pa.RecordBatchReader, top: int) -> pa.Table:
+    if "image_id" not in selection.schema.names:
+        raise InputError("The query must select a column named image_id.")
+    model = load_bank(store, manifest, name).model
+    value = "posterior" if model.detector == "linear-svm" else "class_score"
+    schema = pa.schema({"image_id": pa.string(), "rank": pa.int32(), "class": pa.string(), value: pa.float32()})
+    ids = selection.read_all()["image_id"].cast(pa.string()).drop_null().unique()
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        size = _BATCH_BYTES // (2 * manifest.width(manifest.banks[name].feature_set))
+        for start in range(0, len(ids), size):
+            part = ids[start : start + size]
+            vectors = bank_vectors(store, manifest, name, pa.chunked_array([part]))
+            scores = model.scores(vectors)
+            order = np.argsort(-scores, 1, kind="stable")[:, :top]
+            rows, ranks = np.indices(order.shape).reshape(2, -1)
+            classes = pa.array(model.classes).take(order.ravel())
+            yield pa.record_batch([part.take(rows), ranks + 1, classes, scores[rows, order.ravel()]], schema=schema)
+
+    return pa.Table.from_batches(batches(), schema)
