@@ -62,7 +62,7 @@ Contamination = Annotated[float | None, Option(help="For the paper's detectors. 
 Components = Annotated[int | None, Option(help="PCA size for the paper's detectors, 0 for none. Default: 50.")]
 MaxPerClass = Annotated[int | None, Option(help="Training images drawn from each class. Default: 1000.")]
 Seed = Annotated[int | None, Option(help="Seed of everything random. Default: 0.")]
-Epochs = Annotated[float | None, Option(help="Of a tuning. Default: 45 for 2,000 images, and fewer for more.")]
+Epochs = Annotated[float | None, Option(help="Of a tuning. Default: 35 for 2,000 images, and fewer for more.")]
 Minutes = Annotated[float, Option(help="The time budget of a tuning. The schedule shrinks to fit it.")]
 Folds = Annotated[int, Option(help="With more classes than this, several are left out at a time.")]
 RefitProjection = Annotated[

@@ -3,8 +3,10 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -30,6 +32,15 @@ def environment(**values: str) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+@contextmanager
+def keeping_sigterm() -> Iterator[None]:
+    """`ray.init` would answer a scheduler's stop with a C++ stack trace."""
+    handler = signal.getsignal(signal.SIGTERM)
+    yield
+    if callable(handler) and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
 
 
 def restore_home() -> None:
@@ -58,7 +69,10 @@ def private_ray() -> Iterator[None]:
         # Ray asks the cloud metadata addresses where it runs, unless this file is in its home.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
         stack.callback(ray.shutdown)
-        with environment(HOME=scratch, PYTHONUSERBASE=site.getuserbase(), **{REAL_HOME: str(Path.home())}):
+        with (
+            keeping_sigterm(),
+            environment(HOME=scratch, PYTHONUSERBASE=site.getuserbase(), **{REAL_HOME: str(Path.home())}),
+        ):
             ray.init(
                 address="local",
                 num_cpus=_usable_cpus(),

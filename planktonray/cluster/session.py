@@ -13,7 +13,7 @@ from operator import length_hint
 from types import ModuleType
 from typing import Any
 
-from planktonray.cluster.private import private_ray, restore_home
+from planktonray.cluster.private import keeping_sigterm, private_ray, restore_home
 from planktonray.errors import ClusterError, PlanktonrayError
 
 _WORTH_RAY_SECONDS = 10
@@ -56,7 +56,8 @@ class Cluster(ExitStack):
             return ray
         try:
             _check_reachable(self.address)
-            ray.init(address=self.address, log_to_driver=False, logging_level=logging.CRITICAL)
+            with keeping_sigterm():
+                ray.init(address=self.address, log_to_driver=False, logging_level=logging.CRITICAL)
         except Exception as error:
             raise ClusterError(f"Cannot join the Ray cluster at {self.address}: {error}") from None
         self.callback(ray.shutdown)

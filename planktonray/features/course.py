@@ -20,9 +20,9 @@ class Course:
 
     @property
     def views(self) -> int:
-        """Images to show: 90 epochs of 300 images, 45 of 2,000, and 5 of a million."""
+        """Images to show: 68 epochs of 300 images, 35 of 2,000, and 4 of a million."""
         images = int((~self.held).sum())
-        return round(images * (self.epochs or min(100, 45 * (images / 2000) ** -0.35)))
+        return round(images * (self.epochs or min(100, 35 * (images / 2000) ** -0.35)))
 
     @property
     def batch(self) -> int:

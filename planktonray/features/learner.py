@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from planktonray.features.backbone import tensors_digest
 from planktonray.features.compact import pool, taps, used_depth
 from planktonray.features.device import Budget, fast_dtype
-from planktonray.features.pose import FACTS, PoseEmbedder, Specimen
+from planktonray.features.pose import FACTS, TOKENS, PoseEmbedder, Specimen
 from planktonray.features.tuned import enter, frozen_blocks
 from planktonray.features.vit import Linear, Trunk, Vit, plain_linear
 
-_SCALE, _CENTRE_SHARE, _TEACHER_SHARE, _TEACHER_VIEWS, _SKIP = 6, 2, 4, 4, 0.07
+_SCALE, _MARGIN, _CENTRE_SHARE, _TEACHER_SHARE, _TEACHER_VIEWS, _SKIP = 12, 0.1, 2, 5, 4, 0.07
 _RATE, _RATE_PER_BLOCK, _HEAD_RATE = 4e-3, 0.8, 1e-3
 
 
@@ -53,7 +53,7 @@ class Learner(nn.Module):
         self.stem = Trunk(base, range(self.blocks.start), device, self.dtype)
         self.teacher = Trunk(base, self.blocks, device, self.dtype)
         self.norm = base.tensors["norm.weight"].to(device), base.tensors["norm.bias"].to(device)
-        self.names = [name for name in tensors if _block(name) in self.blocks]
+        self.names = sorted(name for name in tensors if _block(name) in self.blocks)  # loading gives any order
         self.weights = nn.ParameterList(tensors[name].clone() for name in self.names)
         self.facts = nn.Parameter(torch.zeros(FACTS, base.width))
         width = pool(torch.zeros(1, 1, 3, base.width, device=device), *self.norm).shape[1]
@@ -93,7 +93,7 @@ class Learner(nn.Module):
         cosines = direction @ F.normalize(self.anchors).T
         to_anchor, to_pretrained = cosines.gather(1, y[:, None]), (direction * self._direction(pretrained)).sum(1)
         pulls = _CENTRE_SHARE * (1 - to_anchor.mean()) + _TEACHER_SHARE * (1 - to_pretrained.mean())
-        return F.cross_entropy(_SCALE * cosines, y) + pulls
+        return F.cross_entropy(_SCALE * (cosines - _MARGIN * F.one_hot(y, len(self.anchors))), y) + pulls
 
     @torch.no_grad()
     def judge(self, specimens: Sequence[Specimen], y: Tensor) -> tuple[Tensor, Tensor]:
@@ -114,7 +114,7 @@ class Learner(nn.Module):
         return F.normalize((vectors - self.centre) / self.spread)
 
     def _vectors(self, trunk: Trunk, specimens: Sequence[Specimen], facts_weight: Tensor, distort: bool) -> Tensor:
-        size, vectors = self.budget.images(32), []
+        size, vectors = self.budget.images(TOKENS), []
         for start in range(0, len(specimens), size):
             tokens, facts = self.embedder.embed(specimens[start : start + size], self.budget.tokens, distort)
             vectors.append(pool(taps(trunk, enter(self.stem, tokens, facts, facts_weight)), *self.norm))

@@ -24,8 +24,8 @@ FACTS = 6
 _GRID, _MOST_CELLS = 100, 102  # patches
 _LARGEST_AREA, _LONGEST_SIDE = 200**2, 512
 _FOREGROUND = 0.25  # of the strongest contrast
-# The largest distortions, and the tokens that training keeps.
-_TURN, _SHEAR, _CROP, _GAMMA, _NOISE, _FACT_ERROR, _TRAINING_TOKENS = 0.15, 0.15, 0.1, 0.3, 0.15, 0.15, 28
+# The largest distortions.
+_TURN, _SHEAR, _CROP, _GAMMA, _NOISE, _FACT_ERROR = 0.15, 0.15, 0.1, 0.3, 0.15, 0.15
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,9 +95,6 @@ class PoseEmbedder(Embedder):
         kept = energy.sort(dim=1, descending=True, stable=True).indices[:, : TOKENS - len(self.prefix)]
         contrast = patches.abs().amax((2, 3)).gather(1, kept).amax(1).clamp(min=LEAST_RANGE)
         facts = torch.stack([extent.prod(1).sqrt() * zoom[:, 0] / 64, contrast / 128], 1).log()
-        if distort:  # leaving some out, mostly weak ones, is faster and trains no worse
-            lots = torch.rand(kept.shape, device=self.device) + torch.arange(kept.shape[1], device=self.device) / TOKENS
-            kept = kept.gather(1, lots.topk(_TRAINING_TOKENS - len(self.prefix), largest=False).indices.sort().values)
         patches = patches[torch.arange(len(kept), device=self.device)[:, None], kept] / contrast[:, None, None, None]
         if distort:
             each = patches[:, :1, :1, :1]

@@ -48,10 +48,10 @@ class TunedEncoder:
 
     def _encode(self, specimens: Sequence[Specimen]) -> Tensor:
         embedded, size = self.embedder.embed(specimens, self.budget.tokens), self.budget.images(TOKENS)
-        # Tuning shapes the mean of several blocks. The last one alone then tells unknown classes apart best.
+        # Tuning shapes the mean of four blocks. The last two alone then tell unknown classes apart best.
         return torch.cat(
             [
-                pool(taps(self.trunk, enter(self.stem, tokens, facts, self.facts), 1), *self.norm)
+                pool(taps(self.trunk, enter(self.stem, tokens, facts, self.facts), 2), *self.norm)
                 for tokens, facts in zip(*(part.split(size) for part in embedded), strict=True)
             ]
         )

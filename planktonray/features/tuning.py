@@ -60,7 +60,7 @@ class _Tuning:
         self.progress = Progress(**json.loads(saved["progress"].numpy().tobytes())) if saved else Progress()
         self.started -= self.progress.seconds
         self.streams = (~course.held).sum() > WINDOW
-        self.window_steps = WINDOW * _WINDOW_EPOCHS // self.batch if self.streams else 2**62
+        self.window_steps = -(-WINDOW * _WINDOW_EPOCHS // self.batch) if self.streams else 2**62
         self.held = self._load(np.flatnonzero(course.held))
         window = self._draw(self.progress.steps // self.window_steps)
         scenes = saved["scenes"] if saved else self._agreed(are_scenes(window.specimens[:: len(window.y) // 200 + 1]))

@@ -77,14 +77,14 @@ def test_a_bin_that_always_crashes_its_worker_fails_alone(job, site):
     job.check()
 
 
-def test_ctrl_c_keeps_the_finished_shards_and_the_newest_bins_came_first(job, site):
+def test_a_schedulers_stop_keeps_the_finished_shards_and_the_newest_bins_came_first(job, site):
     pause = Pause(job.archive, site.bins[0])
     process = start(*job.arguments("--actors", "1"))
     pause.reached()
-    process.send_signal(signal.SIGINT)
+    process.send_signal(signal.SIGTERM)
     _, messages = process.communicate(timeout=60)
     pause.release()
-    assert process.returncode == 130 and "Traceback" not in messages
+    assert process.returncode == 130 and not messages
     done = [bin_id for (bin_id,) in rows(job.store, "SELECT bin_id FROM bins ORDER BY time")]
     assert done and done == site.bins[-len(done) :]
     job.check()

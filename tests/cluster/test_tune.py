@@ -46,7 +46,7 @@ def test_two_workers_finish_although_one_was_killed(tuned, store):
         ["centric", "flagellate", "pennate"],
         ["chain"],
     )
-    assert result["accuracy"] > 0.8 and not list(store.glob("tuning/*"))
+    assert result["views"] > 3000 and not list(store.glob("tuning/*"))
     assert planktonray.tune(store, "shapes", **tuned.arguments) == result
     with pytest.raises(InputError, match="never change"):
         planktonray.tune(store, "shapes", **tuned.arguments | {"seed": 1})

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from planktonray.features import tuning
+from planktonray.features import learner, tuning
 from planktonray.features.backbone import from_timm
 from planktonray.features.course import Course, balancing_chances
 from planktonray.features.pose import PoseEmbedder, are_scenes, specimen
@@ -19,13 +19,17 @@ from tests.support.vectors import cosines, needs_gpu, odd_images
 from tests.support.world import shapes
 
 IMAGES = shapes(120)
-COURSE = Course(np.arange(120) % 4, np.arange(120) >= 96, epochs=14)
+COURSE = Course(np.arange(120) % 4, np.arange(120) >= 96, epochs=30)
 
 
 @pytest.fixture(scope="module")
 def base():
+    """Its weights are random, so it needs a far higher rate than a pretrained backbone."""
     torch.manual_seed(0)
-    return from_timm(timm.create_model("test_vit", num_classes=0))
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {"_RATE": 0.1, "_HEAD_RATE": 0.02, "_TEACHER_SHARE": 0.1}.items():
+            patch.setattr(learner, name, value)
+        yield from_timm(timm.create_model("test_vit", num_classes=0, depth=5))
 
 
 def tune(base, course=COURSE, asked=None, **crew):
@@ -44,9 +48,10 @@ def tuned(base):
 
 def test_it_learns_and_a_resumed_run_ends_with_the_same_weights(base, tuned):
     vit, progress, checkpoints = tuned
-    assert progress.accuracy > 0.9 and (progress.ended, progress.views) == ("schedule", 14 * 96)
+    assert progress.accuracy > 0.9 and (progress.ended, progress.views) == ("schedule", 30 * 96)
     told = []
-    resumed, _ = tune(base, resumed=checkpoints[0], tell=lambda progress: told.append(progress.steps))
+    shuffled = replace(base, tensors=dict(reversed(base.tensors.items())))
+    resumed, _ = tune(shuffled, resumed=checkpoints[0], tell=lambda progress: told.append(progress.steps))
     assert resumed.digest == vit.digest and told[0] > 5
 
 
@@ -84,7 +89,7 @@ def test_many_images_are_streamed_within_the_time_budget(base, monkeypatch):
 def test_it_stops_when_validation_gets_worse_and_keeps_the_earlier_weights(base):
     wrong = np.where(COURSE.held, (COURSE.y + 1) % 4, COURSE.y)
     _, progress = tune(base, replace(COURSE, y=wrong))
-    assert progress.ended == "validation" and progress.views < 14 * 96
+    assert progress.ended == "validation" and progress.views < 30 * 96
 
 
 @given(st.lists(st.integers(1, 400), min_size=1, max_size=8))
