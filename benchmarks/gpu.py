@@ -1,4 +1,4 @@
-"""Reading raw bins and embedding them on one device: python -m benchmarks.gpu [DEVICE] [SECONDS]
+"""Tuning, and reading raw bins and embedding them, on one device: python -m benchmarks.gpu [DEVICE] [SECONDS]
 
 It needs torch, timm, Pillow and fsspec, but neither Ray, DuckDB, real data nor a download: random weights
 take the same time. The images have the sizes of real ROIs, a median of 90 by 48 px.
@@ -7,22 +7,30 @@ take the same time. The images have the sizes of real ROIs, a median of 90 by 48
 import sys
 import tempfile
 import time
+from collections import ChainMap
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 import timm
 import torch
 
 from planktonray.features.backbone import from_timm
 from planktonray.features.compact import CompactEncoder
+from planktonray.features.course import Course
+from planktonray.features.descriptors.encoders import learn_scale
 from planktonray.features.paper import vit_encoder
-from planktonray.features.spec import DEFAULT_MODELS
+from planktonray.features.spec import DEFAULT_MODELS, DESCRIPTORS, WITH_CODEBOOK, learned_encoder
+from planktonray.features.tuned import TunedEncoder
+from planktonray.features.tuning import tune
+from planktonray.records import Crew
 from planktonray.sources.bins import read_bin
 from planktonray.sources.listing import list_source
 from planktonray.sources.locations import Reader
 from planktonray.synthetic.raw import write_bin
+from planktonray.synthetic.shapes import KNOWN, draw
 
 
 def write_bins(folder, bins, each):
@@ -36,11 +44,32 @@ def write_bins(folder, bins, each):
         )
 
 
+def encoders(device, images):
+    """Each recipe's name, images to a bin, and its encoders on the device and in float32 on the CPU."""
+    small, large = (from_timm(timm.create_model(DEFAULT_MODELS[name], num_classes=0)) for name in ("compact", "paper"))
+    yield "compact", 4096, CompactEncoder(small, device), CompactEncoder(small, "cpu", torch.float32)
+    yield "paper", 512, vit_encoder(large, device), vit_encoder(large, "cpu", torch.float32)
+    for kind, count in ((Course, 2000), (LargeBatch, 6000)):
+        course = kind(np.arange(count) % 20, np.arange(count) < 100, epochs=6)
+        paces = []
+        crew = Crew(device, tell=lambda done, paces=paces: paces.append((done.views, time.perf_counter())))
+        tuned, _ = tune(small, course, lambda rows: ((row, images[row % len(images)]) for row in rows), crew)
+        views, seconds = np.subtract(paces[-1], paces[1])
+        print(f"tuning in batches of {course.batch}: {views / seconds:,.0f} images/s")
+    yield "tuned", 4096, TunedEncoder(tuned, device), TunedEncoder(tuned, "cpu", torch.float32)
+    for name in DESCRIPTORS:
+        parts = [learn_scale(name, scale, images[:40]) for scale in range(3)] if name in WITH_CODEBOOK else []
+        book = safetensors.numpy.save(dict(ChainMap(*parts))) if parts else b""
+        yield name, 436, learned_encoder(name, book, device), learned_encoder(name, book)
+
+
+class LargeBatch(Course):
+    batch = 256  # as for a million labels
+
+
 def main(device="cuda", seconds=10):
-    for recipe, build, each in (("compact", CompactEncoder, 4096), ("paper", vit_encoder, 512)):
-        each = each if device == "cuda" else each // 256
-        vit = from_timm(timm.create_model(DEFAULT_MODELS[recipe], num_classes=0))
-        encoder = build(vit, device)
+    print(torch.cuda.get_device_name() if device == "cuda" else device)
+    for recipe, each, encoder, exact in encoders(device, shapes()):
         with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as background:
             write_bins(Path(folder), 4, each)
             bins = [found.files for found in list_source(folder, ())]
@@ -55,10 +84,15 @@ def main(device="cuda", seconds=10):
                 chunk, upcoming = upcoming.result(), background.submit(read)
                 done += len(encoder.encode(chunk))
             rate = done / (time.perf_counter() - started)
-        exact = build(vit, "cpu", torch.float32).encode(images[:8])
-        cosine = torch.cosine_similarity(torch.from_numpy(vectors[:8]), torch.from_numpy(exact)).min()
-        name = torch.cuda.get_device_name() if device == "cuda" else device
-        print(f"{recipe} on {name}: {rate:,.1f} images/s; cosine to float32 on the CPU {cosine:.5f}")
+        cosine = torch.cosine_similarity(
+            torch.from_numpy(vectors[:8]), torch.from_numpy(exact.encode(images[:8]))
+        ).min()
+        print(f"{recipe}: {rate:,.0f} images/s; cosine to float32 on the CPU {cosine:.5f}")
+
+
+def shapes():
+    random = np.random.default_rng(0)
+    return [draw(name, random) for name in list(KNOWN) * 100]
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from planktonray.errors import UnreadableError
 from planktonray.records import Array
 
 MAX_LINES = 1_000_000
+_MOST_COLUMNS = 32  # that are looked at
 _GEOMETRY = ("x", "y", "width", "height", "start")
 _OLD_COLUMNS = {"trigger": 0, **dict(zip(_GEOMETRY, range(9, 14), strict=True)), "opened": 7, "grabbed": 8}
 _NEW_COLUMNS = {"trigger": 0, **dict(zip(_GEOMETRY, range(13, 18), strict=True)), "time": 1}
@@ -28,7 +29,7 @@ class Adc:
 
 
 def parse_adc(data: bytes, old_style: bool) -> Adc:
-    if data.count(b"\n") > MAX_LINES:
+    if data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n") > MAX_LINES:
         raise UnreadableError(f"the .adc file has more than {MAX_LINES:,} lines")
     lines = data.removeprefix(b"\xef\xbb\xbf").rstrip().splitlines()
     lengths = Counter(line.count(b",") + 1 for line in lines[:100] if line.strip())
@@ -38,11 +39,11 @@ def parse_adc(data: bytes, old_style: bool) -> Adc:
     table = np.full((len(lines), len(wanted)), np.nan)
     for row, line in enumerate(lines):
         try:
-            table[row] = tuple(map(float, pick(line.split(b","))))
+            table[row] = tuple(map(float, pick(line.split(b",", _MOST_COLUMNS))))
         except (ValueError, IndexError):
             continue  # stays NaN, and is reported below
     whole = table[:, :6]  # trigger and geometry
-    good = np.isfinite(table).all(1) & (whole == np.rint(whole)).all(1) & (np.abs(whole) < 2**40).all(1)
+    good = (np.abs(table) < 2**40).all(1) & (whole == np.rint(whole)).all(1)
     good &= (table[:, 3:5] < 2**16).all(1) & ((table[:, 5] >= 0) | (table[:, 3:5] <= 0).any(1))
     columns = {name: table[good, i].astype(np.int64 if i < 6 else float) for i, name in enumerate(wanted)}
     return Adc(np.flatnonzero(good) + 1, columns, tuple((np.flatnonzero(~good) + 1).tolist()))

@@ -11,6 +11,7 @@ from planktonray.records import Array, Pixels
 from planktonray.sources.adc import Adc, parse_adc
 from planktonray.sources.header import Header, parse_header
 from planktonray.sources.ids import BinId
+from planktonray.sources.images import MAX_PIXELS
 from planktonray.sources.locations import Reader, os_errors
 from planktonray.sources.stitching import find_pairs, stitch
 from planktonray.sources.volume import Volume, analysed_volume
@@ -92,6 +93,8 @@ def parse_bin(bin_id: BinId, hdr: bytes, adc_bytes: bytes, roi: bytes) -> Bin:
     boxes, starts = crops.boxes, crops.starts
     ends = starts + boxes[:, 2] * boxes[:, 3]
     warnings = _check_complete(header, adc, int(ends.max(initial=0)), len(roi))
+    if (ends - starts).max(initial=0) > MAX_PIXELS:
+        raise UnreadableError(f"the .adc file gives an image more than {MAX_PIXELS:,} pixels")
     if (ends - starts).sum() > 2 * len(roi):
         raise UnreadableError("the .adc file gives the same bytes to many images")
     pairs = [(number, index) for number, index in crops.first.items() if index in crops.paired]

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -83,6 +84,8 @@ def _ecotaxa(location: str) -> Labels:
     for row, status in enumerate(table.texts("object_annotation_status")):
         if status.lower() != "validated":  # a prediction is no label
             categories[row] = ""
+        elif re.search("[\xc2-\xf4][\x80-\xbf]", categories[row]):
+            raise table.fault(row, "object_annotation_category", "is garbled; save the file with a byte-order mark")
     return _pairs(table, "object_id", "object_annotation_category")
 
 

@@ -4,7 +4,7 @@ from planktonray.records import ANOMALY, UNCLASSIFIED
 from planktonray.sources.layout import clean_label
 from planktonray.sources.tables import read_table
 
-_IGNORE = ("", "ignore", UNCLASSIFIED, ANOMALY)
+_IGNORE = ("ignore", UNCLASSIFIED, ANOMALY)
 
 
 def read_label_map(location: str) -> dict[str, str | None]:
@@ -12,6 +12,8 @@ def read_label_map(location: str) -> dict[str, str | None]:
     table = read_table(location, {"from": ["old", "label", "class"], "to": ["new", "new_label", "rename"]})
     renames: dict[str, str | None] = {}
     for row, (old, new) in enumerate(zip(table.texts("from"), table.texts("to"), strict=True)):
+        if not new:  # it could mean either
+            raise table.fault(row, "from", "has nothing in `to`; write `ignore`, or the name to keep")
         target = None if new.lower() in _IGNORE else clean_label(new)
         if not old or renames.setdefault(clean_label(old).lower(), target) != target:
             raise table.fault(row, "from", "is mapped twice" if old else "is empty")

@@ -17,6 +17,7 @@ from fsspec.core import split_protocol
 from planktonray.errors import InputError, PlanktonrayError, UnreadableError
 
 IN_ZIP = "!/"
+MAX_ZIP_MEMBERS, _MAX_ZIP_DIRECTORY = 10_000_000, 2**30
 _ZIP_MEMBER = re.compile(r"(.*?\.zip)!/(.*)", re.IGNORECASE | re.DOTALL)
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError, RuntimeError)
 
@@ -65,7 +66,12 @@ def os_errors() -> Iterator[None]:
 def open_zip(location: str, stack: ExitStack) -> zipfile.ZipFile:
     fs, path = resolve(location)
     try:
-        return stack.enter_context(zipfile.ZipFile(stack.enter_context(fs.open(path, "rb", block_size=2**23))))
+        file = stack.enter_context(fs.open(path, "rb", block_size=2**23))
+        # The closing record gives the directory's size before zipfile builds an object for every member.
+        end = zipfile._EndRecData(file)  # type: ignore[attr-defined]
+        if end and (end[4] > MAX_ZIP_MEMBERS or end[5] > _MAX_ZIP_DIRECTORY):
+            raise UnreadableError(f"the zip has more than {MAX_ZIP_MEMBERS:,} members, or a directory above 1 GiB")
+        return stack.enter_context(zipfile.ZipFile(file))
     except (*_ZIP_ERRORS, UnicodeDecodeError) as error:
         raise UnreadableError(f"the zip is cut or damaged: {error}") from None
 

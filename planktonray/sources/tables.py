@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from planktonray.errors import InputError
 from planktonray.sources.locations import Reader
 
-MAX_BYTES = 2**30
+MAX_BYTES, MAX_ROWS = 2**30, 30_000_000
 _HEADER_WITHIN = 50  # lines
 _BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
@@ -144,6 +144,8 @@ def read_table(
 def parse_table(
     text: str, source: str, required: Mapping[str, Sequence[str]], optional: Mapping[str, Sequence[str]]
 ) -> Table:
+    if max(text.count("\n"), text.count("\r")) > MAX_ROWS:
+        raise InputError(f"{source} has more than {MAX_ROWS:,} lines. Split it.")
     stream = io.StringIO(text, newline=None)
     try:
         for skipped in range(1, _HEADER_WITHIN):

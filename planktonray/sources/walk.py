@@ -13,7 +13,8 @@ from planktonray.errors import InputError, UnreadableError
 from planktonray.records import Reject
 from planktonray.sources.locations import IN_ZIP, open_zip, os_errors, resolve
 
-MAX_ZIP_MEMBERS = 10_000_000
+MAX_DEPTH = 100  # folders
+_TOO_DEEP = f"it lies {MAX_DEPTH} folders deep, which is the limit"
 _CLUTTER = {
     "__macosx",
     "thumbs.db",
@@ -105,6 +106,8 @@ def _folder(
             yield Reject(shown, "folder", "its name is not valid UTF-8; rename it")
         elif kind == "broken link":
             yield Reject(location, "folder", "it is a link that leads nowhere")
+        elif len(above) >= MAX_DEPTH:
+            yield Reject(location, "folder", _TOO_DEEP)
         elif kind == "directory":
             yield from _folder(fs, prefix, f"{path}/{relative}", (*above, name), seen)
         elif kind == "file" and name.lower().endswith(".zip"):
@@ -117,8 +120,6 @@ def _zip(location: str, folders: tuple[str, ...]) -> Iterator[Entry | Reject]:
     try:
         with ExitStack() as stack:
             members = open_zip(location, stack).infolist()
-        if len(members) > MAX_ZIP_MEMBERS:
-            raise UnreadableError(f"the zip has more than {MAX_ZIP_MEMBERS:,} members")
     except (UnreadableError, OSError) as error:
         yield Reject(location, "folder", str(error))
         return
@@ -127,7 +128,9 @@ def _zip(location: str, folders: tuple[str, ...]) -> Iterator[Entry | Reject]:
         if not name or any(map(_is_clutter, (*between, name))):
             continue
         inside = location + IN_ZIP + member.filename
-        if name.lower().endswith(".zip"):
+        if len(between) >= MAX_DEPTH:
+            yield Reject(inside, "folder", _TOO_DEEP)
+        elif name.lower().endswith(".zip"):
             yield Reject(inside, "folder", "a zip inside a zip is not read; unpack the outer one")
         else:
             size = member.file_size

@@ -170,3 +170,8 @@ def test_any_bytes_give_a_bin_or_a_named_error(header, lines, style):
         content = parse_bin(style, header, "\n".join(map(",".join, lines)).encode(), bytes(64))
         assert all(image.dtype == np.uint8 and image.size for image in content.images.values())
         assert content.volume.ml_analyzed is None or 0 < content.volume.ml_analyzed <= 5.25
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_absurd_clock_costs_its_line_and_not_the_volume():
+    assert volume("", last_inhibit=1e308).ml_analyzed == pytest.approx((1194 - 19.9) / 240)

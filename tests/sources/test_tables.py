@@ -66,7 +66,7 @@ def test_numbers_round_trip_with_either_mark(values, form, comma):
 
 
 def test_label_map_and_watch_list(saved):
-    assert read_label_map(saved("From;To\nMix;detritus\nbead;\nbad;IGNORE\n")) == {
+    assert read_label_map(saved("From;To\nMix;detritus\nbead;ignore\nbad;IGNORE\n")) == {
         "mix": "detritus",
         "bead": None,
         "bad": None,
@@ -121,3 +121,11 @@ def test_site_files(saved, tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             read_site(saved(text))
+
+
+def test_what_would_be_misread_is_refused(saved):
+    with pytest.raises(InputError, match="line 3: from 'mix' has nothing in `to`"):
+        read_label_map(saved("from,to\nbead,ignore\nmix,"))
+    resaved = f"object_id\tobject_annotation_category\tobject_annotation_status\n{BIN}_00001\tChætoceros\tvalidated"
+    with pytest.raises(InputError, match="is garbled"):
+        read_labels(saved(resaved))
