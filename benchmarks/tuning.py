@@ -1,4 +1,4 @@
-"""Tuned against frozen features: python -m benchmarks.tuning WORK_FOLDER [planktonset22|chaetoceros|fish10|speed]...
+"""Tuned against frozen features: python -m benchmarks.tuning WORK_FOLDER [planktonset22|chaetoceros|fish10|speed|drift]...
 
 Each tuning is one whole `tune` command with default settings. A repeat reuses what WORK_FOLDER holds.
 """
@@ -8,15 +8,14 @@ import sys
 from pathlib import Path
 from statistics import fmean
 
+import pyarrow.csv
+
+import planktonray
 from benchmarks.common import DATA, WITHHELD, repeat_real_bins, show, timed
+from planktonray.synthetic.archive import generate
 
 MEASURES = ("balanced_point", "auroc", "recall", "precision", "accepted", "caught")
-# The last class in the alphabet for chaetoceros, and every fourth for fish10. None was chosen by its result.
-UNKNOWN = {
-    "planktonset22": lambda names: WITHHELD,
-    "chaetoceros": lambda names: names[-1:],
-    "fish10": lambda names: names[1::4],
-}
+UNKNOWN = {"planktonset22": WITHHELD, "chaetoceros": ("Others",), "fish10": ()}
 SEEDS = {"planktonset22": (0, 1, 2)}
 
 
@@ -27,11 +26,7 @@ def answer(*arguments):
 def compare(work, name):
     store = ("--store", work / name)
     timed("extract", *store, "--labels", DATA / f"{name}.zip")
-    names = [
-        row["label"]
-        for row in answer("sql", *store, "--format", "json", "SELECT DISTINCT label FROM labels ORDER BY 1")
-    ]
-    unknown = ("--unknown", ",".join(UNKNOWN[name](names)))
+    unknown = ("--unknown", ",".join(UNKNOWN[name]))
 
     def measure(features):
         result = answer("evaluate", *store, *unknown, "--features", features, "--json")
@@ -42,11 +37,13 @@ def compare(work, name):
         seconds = timed("tune", *store, *unknown, "--name", f"seed-{seed}", "--seed", seed).seconds
         rows.append([f"seed-{seed}", *measure(f"seed-{seed}"), seconds / 60])
         show(name, header, rows[-1:], ".3f")
-    rows += [["mean", *map(fmean, list(zip(*rows, strict=True))[1:])], ["compact", *measure("compact"), None]]
+    if len(rows) > 1:
+        rows.append(["mean", *map(fmean, list(zip(*rows, strict=True))[1:])])
+    rows.append(["compact", *measure("compact"), None])
     show(f"{name} without {unknown[1]}", header, rows, ".3f")
 
 
-def speed(work, images=9000):
+def speed(work, images=7500):
     """Whole `extract` commands on real bins, in turns."""
     rows = []
     for turn in range(2):
@@ -57,7 +54,22 @@ def speed(work, images=9000):
     show("Extraction", ("features", "images/s"), rows)
 
 
+def drift(work):
+    """A bank from the drifting demo's first year, then retraining, then retraining on spoiled labels."""
+    generate(folder := work / "drift", drift=True)
+    store, rows = folder / "store", []
+    planktonray.extract(store, labels=folder / "labels")
+    planktonray.train(store, years=2021)
+    for labels in ("all years", "the last year's training images mislabelled"):
+        result = planktonray.retrain(store)
+        rows.append([labels, *result.comparison.sensitivity.values(), result.current == result.candidate])
+        spoiled = "SELECT image_id, 'chain' AS label FROM labels WHERE year = 2023 AND split <> 'test'"
+        pyarrow.csv.write_csv(planktonray.sql(store, spoiled), folder / "spoiled.csv")
+        planktonray.label(store, folder / "spoiled.csv")
+    show("Sensitivity in 2023", ("candidate from", "current bank", "candidate", "adopted"), rows, ".3f")
+
+
 if __name__ == "__main__":
-    folder = Path(sys.argv[1]).resolve()
-    for part in sys.argv[2:] or (*UNKNOWN, "speed"):
-        speed(folder) if part == "speed" else compare(folder, part)
+    work = Path(sys.argv[1]).resolve()
+    for part in sys.argv[2:] or (*UNKNOWN, "speed", "drift"):
+        compare(work, part) if part in UNKNOWN else {"speed": speed, "drift": drift}[part](work)

@@ -10,7 +10,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends rsync wget && r
 COPY pyproject.toml README.md /src/
 COPY planktonray /src/planktonray
 # The KubeRay manifests name this version of Ray.
-RUN pip install --no-cache-dir "ray[default]==2.61.0" "/src[s3]"
+RUN pip install --no-cache-dir "ray[default,train]==2.61.0" "/src[s3]"
 COPY jobs /opt/jobs
 
 USER 1000

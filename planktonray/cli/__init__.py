@@ -6,14 +6,21 @@ import logging
 import os
 import signal
 import sys
+from importlib import import_module
 
+from typer import Typer
+
+from planktonray.cli.options import app
 from planktonray.errors import PlanktonrayError
 
 
-def main(arguments: list[str] | None = None) -> None:
-    from planktonray.cli import measuring, monitoring, review, routines, stages, storage, tuning  # noqa: F401  (each adds its commands)
-    from planktonray.cli.options import app
+def load_app() -> Typer:
+    for module in ("stages", "tuning", "measuring", "monitoring", "storage", "review", "routines"):
+        import_module(f"{__name__}.{module}")  # each adds its commands
+    return app
 
+
+def main(arguments: list[str] | None = None) -> None:
     log = logging.getLogger("planktonray")
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)
@@ -22,7 +29,7 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as files are, whatever the locale
     try:
-        app(arguments, prog_name="planktonray")
+        load_app()(arguments, prog_name="planktonray")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (PlanktonrayError, OSError) as error:

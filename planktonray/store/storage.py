@@ -117,6 +117,7 @@ class Store:
                 compression=dict.fromkeys(narrow, "zstd"),
                 use_dictionary=[name for name in narrow if name not in ("image_id", "score")],
                 write_statistics=narrow,
+                write_batch_size=2**16,  # the default writes vectors at half the speed
             ) as writer:
                 for group in chain([first], groups):
                     writer.write_table(group, _GROUP_ROWS)

@@ -14,6 +14,8 @@ import planktonray
 from planktonray.errors import StoreError
 from tests.support.world import ROOT, contents
 
+pytestmark = pytest.mark.usefixtures("cluster")
+
 
 @pytest.fixture
 def uploaded(site, bucket, tmp_path):
@@ -92,7 +94,7 @@ def test_the_vm_cluster_file_fits_rays_schema():
 def test_kuberay_manifests_agree_with_the_image(name):
     spec = yaml.safe_load((ROOT / f"infra/{name}.yaml").read_text())["spec"]
     cluster = spec.get("rayClusterSpec", spec)
-    assert f"ray[default]=={cluster['rayVersion']}" in (ROOT / "infra/Dockerfile").read_text()
+    assert f"ray[default,train]=={cluster['rayVersion']}" in (ROOT / "infra/Dockerfile").read_text()
     assert cluster["authOptions"] == {"mode": "token"}
     assert all(
         (ROOT / word.removeprefix("/opt/")).exists()

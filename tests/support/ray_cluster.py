@@ -28,20 +28,20 @@ class Remote:
 
 
 @contextmanager
-def ray_cluster(head_cpus):
-    """Clients in the block find it through RAY_ADDRESS."""
+def ray_cluster(head_cpus, dashboard=False):
+    """Clients in the block find it through RAY_ADDRESS. Submitting jobs needs the dashboard."""
     with tempfile.TemporaryDirectory(prefix="pr", dir="/tmp") as home, environment(**QUIET, RAY_AUTH_TOKEN=TOKEN):
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # keeps Ray from the cloud metadata addresses
         paths = os.pathsep.join([str(Path(__file__).parent / "faults"), str(Path(__file__).parents[2])])
         env = os.environ | {"HOME": home, REAL_HOME: str(Path.home()), "RAY_TMPDIR": home, "PYTHONPATH": paths}
-        command = [sys.executable, "-m", __name__, str(head_cpus)]
+        command = [sys.executable, "-m", __name__, json.dumps([head_cpus, dashboard])]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=env) as process:
             remote = Remote(process)
             with environment(RAY_ADDRESS=remote.address):
                 yield remote
 
 
-def _serve(head_cpus):
+def _serve(head_cpus, dashboard):
     from ray.cluster_utils import Cluster
 
     # Quick health checks, so that a removed node is missed within seconds.
@@ -50,7 +50,12 @@ def _serve(head_cpus):
         "health_check_period_ms": 1000,
         "health_check_failure_threshold": 5,
     }
-    head = {"num_cpus": head_cpus, "include_dashboard": False, "_system_config": checks}
+    head = {
+        "num_cpus": head_cpus,
+        "include_dashboard": dashboard,
+        "dashboard_host": "127.0.0.1",
+        "_system_config": checks,
+    }
     cluster = Cluster(initialize_head=True, head_node_args=head)
     nodes = []
     try:
@@ -66,4 +71,4 @@ def _serve(head_cpus):
 
 
 if __name__ == "__main__":
-    _serve(int(sys.argv[1]))
+    _serve(*json.loads(sys.argv[1]))

@@ -1,0 +1,58 @@
+"""Stores as earlier releases wrote them, with their sources and what their views held."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import planktonray
+from planktonray.pipeline.feature_sets import find_recipe
+from planktonray.pipeline.pixels import Archive
+from planktonray.pipeline.train import load_bank
+from planktonray.pipeline.vectors import bank_vectors
+from planktonray.store.manifest import FORMAT
+from planktonray.store.storage import Store
+from tests.support.release_store import every_view
+from tests.support.vectors import cosines
+
+
+def unpack(number, folder):
+    shutil.unpack_archive(Path(__file__).parent / f"released/format-{number}.zip", folder)
+    return folder / "store"
+
+
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+def test_a_released_store_opens_whole_and_takes_new_work(number, tmp_path):
+    store = unpack(number, tmp_path)
+    assert json.loads(max(store.glob("manifests/*.json")).read_text())["format"] == number
+    assert planktonray.verify(store) == []
+    views = every_view(store)
+    for view, rows in json.loads((tmp_path / "views.json").read_text()).items():
+        assert [{key: row[key] for key in old} for row, old in zip(views[view], rows, strict=True)] == rows, view
+
+    opened = Store(store)
+    for name in (manifest := opened.manifest()).banks:
+        stored = planktonray.sql(store, f"FROM all_scores WHERE bank = '{name}'")
+        _, scores = load_bank(opened, manifest, name).judge(bank_vectors(opened, manifest, name, stored["image_id"]))
+        assert len(scores) == 12 and scores == pytest.approx(stored["score"].to_numpy(), rel=0.01, abs=0.02)
+
+    old = manifest.current_bank
+    assert planktonray.train(store, features="compact:test_vit", accept=0.9) != old and planktonray.score(store) == 12
+    assert (
+        "chain" in Path(planktonray.report(store, tmp_path / "report.html", archives=tmp_path / "archive")).read_text()
+    )
+    planktonray.use_bank(store, old)
+    assert every_view(store)["populations"] == views["populations"]
+
+
+def test_a_stored_backbone_gives_the_vectors_that_it_gave(tmp_path):
+    opened = Store(unpack(2, tmp_path))
+    stored = planktonray.sql(
+        opened.location, "FROM features WHERE feature_set = 'tuned' AND bin_id NOT NULL"
+    ).to_pydict()
+    pixels = dict(Archive(opened, opened.manifest(), [str(tmp_path / "archive")]).read(stored["image_id"]))
+    encoder = find_recipe(opened, opened.manifest(), "tuned", None).build("cpu")
+    vectors, expected = encoder.encode([pixels[name] for name in stored["image_id"]]), np.array(stored["vector"])
+    assert cosines(vectors - expected.mean(0), expected - expected.mean(0)).min() > 0.99

@@ -1,0 +1,86 @@
+"""The manual's commands, SQL and Python, run as they are written."""
+
+import re
+import shlex
+import shutil
+from contextlib import chdir
+from datetime import datetime
+
+import pytest
+from typer.main import get_command
+from typer.testing import CliRunner
+
+import planktonray
+from planktonray.cli import load_app
+from planktonray.features import spec
+from planktonray.features.descriptors import encoders
+from tests.support.world import ROOT, TINY, make_archive, make_labels
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# These need other data, or minutes of processor time. Their options are checked, and other tests run their like.
+PARSED_ONLY = re.compile(r"whoi\d\d|\btune\b|features (mine|trial)|sparse|planktonray-demo")
+
+
+def examples(page):
+    """Each is a language and its text, in the page's order."""
+    pattern = r"^```(python|sql|console)\n(.*?)^```|^(?:    |\d\. `)(planktonray [^\n`]*)"
+    for language, block, line in re.findall(pattern, page.read_text().replace("\\\n", ""), re.DOTALL | re.MULTILINE):
+        if language == "console":
+            yield "command", re.match(r'\$ \S+ ([^"]*"[^"]*")', block)[1]
+        else:
+            yield language or "command", block or re.sub(r" \[--.*?\]", "", line).removeprefix("planktonray ")
+
+
+@pytest.fixture(scope="module")
+def folder(tiny, tmp_path_factory):
+    """The files that the pages name, and a store `s` of them. The default model is the tiny one."""
+    folder = tmp_path_factory.mktemp("manual")
+    bins = make_archive(folder / "raw", start=datetime(2009, 6, 1))
+    for year in (2007, 2008, 2009, 2010):
+        make_labels(folder / "labelled" / str(year), each=8, seed=year * 10)
+    (folder / "labels.csv").write_text(f"image_id,label\n{bins[0]}_00002,chain")
+    (folder / "metadata.csv").write_text(f"pid,ml_analyzed\n{bins[1]},2.5")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(spec.DEFAULT_MODELS, "compact", TINY.partition(":")[2])
+        patch.setitem(encoders._SAMPLES, "fisher", 2000)
+        planktonray.run(folder / "s", folder / "raw", labels=folder / "labelled", weights=tiny["weights"])
+        planktonray.evaluate(folder / "s")
+        yield folder
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
+def test_a_pages_examples(page, folder, tmp_path, capsys):
+    app = load_app()
+    shutil.copytree(folder / "s", tmp_path / "s")
+    try:
+        with chdir(folder):
+            for language, text in examples(page):
+                if language == "python":
+                    exec(text, {})
+                    assert capsys.readouterr().out
+                elif language == "sql":
+                    assert len(planktonray.sql("s", text)), text
+                elif PARSED_ONLY.search(text):
+                    name, *words = shlex.split(text, comments=True)
+                    get_command(app).commands[name].make_context(name, words)
+                else:
+                    done = CliRunner().invoke(app, shlex.split(text, comments=True), catch_exceptions=False)
+                    assert done.exit_code == 0, (text, done.output)
+    finally:  # each page starts from the same store
+        shutil.rmtree(folder / "s")
+        shutil.move(tmp_path / "s", folder / "s")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], anchor
+
+
+def test_every_command_is_in_the_table_of_commands():
+    table = (ROOT / "docs/python.md").read_text()
+    assert [name for name in get_command(load_app()).commands if not re.search(rf"`{name}\b", table)] == []
