@@ -1,5 +1,6 @@
-"""Tuned against frozen features: python -m benchmarks.tuning WORK_FOLDER [planktonset22|chaetoceros|fish10|speed|drift]...
+"""Tuned against frozen features: python -m benchmarks.tuning WORK_FOLDER [PART]...
 
+The parts are planktonset22, chaetoceros, fish10, speed and drift.
 Each tuning is one whole `tune` command with default settings. A repeat reuses what WORK_FOLDER holds.
 """
 

@@ -16,7 +16,7 @@ from typing import Any
 from planktonray.cluster.private import keeping_sigterm, private_ray, restore_home
 from planktonray.errors import ClusterError, PlanktonrayError
 
-_WORTH_RAY_SECONDS = 10
+_RAY_START_SECONDS = 8  # with its workers' imports
 
 
 @dataclass(frozen=True)
@@ -98,8 +98,10 @@ class Cluster(ExitStack):
                 result = function(shared, item)
                 spent, done = spent + time.monotonic() - started, done + 1
                 yield result
-                # Where the number left is unknown, as many again are expected.
-                if (left := length_hint(items, done)) > 1 and spent / done * left > _WORTH_RAY_SECONDS:
+                # Where the number left is unknown, as many again are expected. The first seconds go on imports.
+                left = length_hint(items, done)
+                saved = spent / done * left * (1 - 1 / max(1, min(left, os.cpu_count() or 1)))
+                if spent > 2 and saved > _RAY_START_SECONDS:
                     break
         yield from self._map_as_tasks(function, shared, items)
 

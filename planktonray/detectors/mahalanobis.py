@@ -3,7 +3,6 @@
 import numpy as np
 
 from planktonray.detectors.one_class import Scorer
-from planktonray.detectors.projection import spread
 from planktonray.detectors.sample import Arrays, Part
 from planktonray.detectors.whitening import class_means, fit_whitening, unit_rows, whiten
 from planktonray.records import Array, TaskMap
@@ -15,10 +14,7 @@ _PRIOR_IMAGES = 10  # a small class's radius leans on the others'
 
 def fit(train: Part, seed: int, tasks: TaskMap) -> Arrays:
     x, y = train.x, train.y
-    arrays = {"centre": class_means(x, y).mean(0), "spread": spread(x)}
-    x -= arrays["centre"]
-    x /= arrays["spread"]
-    arrays |= fit_whitening(unit_rows(x), y, COMPONENTS, SHRINKAGE)
+    arrays = fit_whitening(x, y, COMPONENTS, SHRINKAGE)
     z, outside = whiten(arrays, x)
     means, counts = class_means(z, y), np.bincount(y)
     z -= means[y]

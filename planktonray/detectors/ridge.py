@@ -4,7 +4,7 @@ import numpy as np
 import scipy
 
 from planktonray.detectors.one_class import Scorer
-from planktonray.detectors.projection import principal_axes, spread
+from planktonray.detectors.projection import principal_axes
 from planktonray.detectors.sample import Arrays, Part
 from planktonray.detectors.whitening import class_means, class_weights, fit_whitening, unit_rows, whiten
 from planktonray.records import Array, TaskMap
@@ -17,10 +17,7 @@ _TASK_ROWS = 10_000
 
 def fit(train: Part, seed: int, tasks: TaskMap) -> Arrays:
     x, y = train.x, train.y
-    arrays = {"centre": class_means(x, y).mean(0), "spread": spread(x)}
-    x -= arrays["centre"]
-    x /= arrays["spread"]
-    arrays |= fit_whitening(unit_rows(x), y, COMPONENTS, SHRINKAGE)
+    arrays = fit_whitening(x, y, COMPONENTS, SHRINKAGE)
     z, length = _on_sphere(arrays, x)
     del x
     arrays |= _fit_span(z * np.sqrt(length)[:, None], y)

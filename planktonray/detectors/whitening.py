@@ -3,7 +3,7 @@
 import numpy as np
 import scipy
 
-from planktonray.detectors.projection import principal_axes
+from planktonray.detectors.projection import principal_axes, spread
 from planktonray.detectors.sample import Arrays
 from planktonray.records import Array
 
@@ -28,7 +28,14 @@ def class_weights(y: Array) -> Array:
 
 
 def fit_whitening(x: Array, y: Array, components: int, shrinkage: float) -> Arrays:
-    """`x` has unit rows. What lies outside the leading `components` is kept as one number, its length."""
+    """What lies outside the leading `components` is kept as one number, its length.
+
+    `x` is standardised and scaled to unit rows in place, as `whiten` expects it.
+    """
+    centre, deviation = class_means(x, y).mean(0), spread(x)
+    x -= centre
+    x /= deviation
+    unit_rows(x)
     axes = principal_axes(x[:: -(-len(x) // _PCA_ROWS)], components)
     z = x @ axes
     outside = float(np.mean(1 - np.einsum("ij,ij->i", z, z)).clip(0))
@@ -39,6 +46,8 @@ def fit_whitening(x: Array, y: Array, components: int, shrinkage: float) -> Arra
     floor = shrinkage * (np.trace(within) + outside) / x.shape[1] + 1e-9
     variances, directions = scipy.linalg.eigh(within, driver="evd")
     return {
+        "centre": centre,
+        "spread": deviation,
         "axes": (axes @ directions).astype(np.float32),
         "gains": (((1 - shrinkage) * variances.clip(0) + floor) ** -0.5).astype(np.float32),
         "outside_gain": np.array(

@@ -1,4 +1,4 @@
-"""What a tuning learns from, and for how long. Importing this does not import torch."""
+"""What a tuning learns from, for how long, and how far it has come. Importing this does not import torch."""
 
 from dataclasses import dataclass
 
@@ -28,6 +28,18 @@ class Course:
     def batch(self) -> int:
         """Of all workers together, so that their number does not change the schedule."""
         return 64 * max(1, round((self.views / 200_000) ** 0.5))
+
+
+@dataclass
+class Progress:
+    done: float = 0  # of the schedule, from 0 to 1
+    steps: int = 0
+    views: int = 0
+    seconds: float = 0
+    checks: int = 0
+    worse: int = 0  # checks in a row that were clearly worse than the kept weights
+    accuracy: float | None = None  # of the kept weights, on the validation images
+    ended: str = "schedule"  # or "time" or "validation"
 
 
 def balancing_chances(y: Array) -> Array:

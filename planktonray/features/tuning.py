@@ -14,7 +14,7 @@ import torch.distributed as peers
 from torch import Tensor
 
 from planktonray.errors import ModelError
-from planktonray.features.course import SMALLEST_BATCH, Course, balancing_chances
+from planktonray.features.course import SMALLEST_BATCH, Course, Progress, balancing_chances
 from planktonray.features.device import upload
 from planktonray.features.learner import Learner
 from planktonray.features.pose import Specimen, are_scenes, specimen
@@ -25,18 +25,6 @@ Read = Callable[[Array], Iterable[tuple[int, Pixels]]]  # those of these images 
 WINDOW, _WINDOW_EPOCHS = 8192, 6  # images in a worker's memory, and how long they stay if there are more
 _HARMLESS_RISE = 0.02  # of the validation loss
 _CHECKS, _PATIENCE, _WARM_UP, _PACING_STEPS, _SAVE_SECONDS = 10, 3, 0.08, 5, 20
-
-
-@dataclass
-class Progress:
-    done: float = 0  # of the schedule, from 0 to 1
-    steps: int = 0
-    views: int = 0
-    seconds: float = 0
-    checks: int = 0
-    worse: int = 0  # checks in a row that were clearly worse than the kept weights
-    accuracy: float | None = None  # of the kept weights, on the validation images
-    ended: str = "schedule"  # or "time" or "validation"
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,8 @@ def tune(writer: Writer, cluster: Cluster, tuning: Tuning, resources: Resources)
     drawn = draw(store, manifest, [], tuning.max_per_class, ("train", "val"), tuning.years)
     rows, unknown = _choose_images(drawn.rows.filter(pc.invert(among(drawn.rows["label"], drawn.too_small))), tuning)
     classes = pc.unique(rows["label"])
-    digest = digest_of(base.name, base.weights, unknown, tuning.years, tuning.epochs, tuning.seed, drawn.digest)
+    schedule = float(tuning.epochs or 0), float(tuning.minutes), tuning.seed
+    digest = digest_of(base.name, base.weights, unknown, tuning.years, schedule, drawn.digest)
     for name, entry in manifest.feature_sets.items():
         named = name.lower() == tuning.name.lower()
         if entry.tuning and entry.tuning["digest"] == digest and (named or tuning.reuse):

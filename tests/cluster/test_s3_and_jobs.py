@@ -14,8 +14,6 @@ import planktonray
 from planktonray.errors import StoreError
 from tests.support.world import ROOT, contents
 
-pytestmark = pytest.mark.usefixtures("cluster")
-
 
 @pytest.fixture
 def uploaded(site, bucket, tmp_path):
