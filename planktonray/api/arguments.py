@@ -14,6 +14,7 @@ from planktonray.detectors.settings import Settings
 from planktonray.errors import InputError
 from planktonray.features.spec import DEFAULT, members, parse_spec
 from planktonray.pipeline.progress import log
+from planktonray.pipeline.sampling import with_label_map
 from planktonray.pipeline.stock import Request
 from planktonray.pipeline.survey import Selection, Source
 from planktonray.pipeline.train import Training, training_of
@@ -151,4 +152,4 @@ def training(manifest: Manifest, features: str | None, span: Years, inherit: boo
 def use_label_map(writer: Writer, location: Location | None) -> None:
     """The store keeps the map until it is given another."""
     if location is not None:
-        writer.update(options=writer.manifest.options | {"label_map": read_label_map(absolute(location))})
+        writer.update(options=with_label_map(writer.manifest, read_label_map(absolute(location))).options)

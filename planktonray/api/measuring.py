@@ -12,8 +12,11 @@ from planktonray.pipeline import evaluate as evaluating
 from planktonray.pipeline import sweep as sweeping
 from planktonray.pipeline.evaluate import Protocol
 from planktonray.pipeline.extract import extract
+from planktonray.pipeline.sampling import with_label_map
 from planktonray.pipeline.stock import Request
 from planktonray.records import Location
+from planktonray.sources.label_map import read_label_map
+from planktonray.sources.locations import absolute
 
 
 def evaluate(
@@ -39,9 +42,10 @@ def evaluate(
     protocol = Protocol(arguments.names(unknown), folds, refit_projection)
     with job(store, address, wait) as (writer, cluster):
         plan = arguments.training(writer.manifest, features, years, detector=detector, **settings)
-        extract(writer, cluster, plan.feature_set, Request(withheld=protocol.unknown))
+        renames = None if label_map is None else read_label_map(absolute(label_map))
+        extract(writer, cluster, plan.feature_set, Request(withheld=protocol.unknown, label_map=renames))
         kept = writer.manifest.options
-        arguments.use_label_map(writer, label_map)
+        writer.update(options=with_label_map(writer.manifest, renames).options)
         result = (evaluating.across_years if across_years else evaluating.evaluate)(writer, cluster, plan, protocol)
         writer.update(options=kept)  # trying a map out does not adopt it
     if isinstance(result, dict):

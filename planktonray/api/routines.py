@@ -9,6 +9,7 @@ from planktonray.api.monitoring import report
 from planktonray.api.stages import Run, run
 from planktonray.api.upkeep import optimize
 from planktonray.cluster.sizing import Resources
+from planktonray.errors import InputError
 from planktonray.features.spec import members
 from planktonray.pipeline.alerts import update_alerts
 from planktonray.pipeline.evaluate import Protocol, across_years
@@ -17,7 +18,7 @@ from planktonray.pipeline.progress import log
 from planktonray.pipeline.retrain import Comparison, compare, next_tuning
 from planktonray.pipeline.score import score
 from planktonray.pipeline.stock import Request
-from planktonray.pipeline.train import make_current, train
+from planktonray.pipeline.train import make_current, train, training_of
 from planktonray.pipeline.tune import tune as tune_backbone
 from planktonray.records import Location
 from planktonray.sources.locations import absolute
@@ -65,6 +66,12 @@ def retrain(
         before = writer.manifest.current_bank
         new_set = arguments.feature_set(writer.manifest, features)
         old_set = arguments.feature_set(writer.manifest, None) if before else new_set
+        old = training_of(writer.manifest.banks[before]).settings if before else None
+        if tune and old and old.balanced:
+            raise InputError(
+                f"{before} has a balanced threshold, which a tuned bank cannot have, so the two would not compare. "
+                "First `train` a bank without --balanced."
+            )
         tuning = next_tuning(writer.manifest, new_set, epochs, minutes) if tune else None
         if tuning or new_set != old_set:
             held = 0 if tuning else min(writer.manifest.rows("features", name) for name in members(new_set))
@@ -73,9 +80,8 @@ def retrain(
         if tuning:
             new_set = tune_backbone(writer, cluster, tuning, Resources())["name"]
         plan = arguments.training(writer.manifest, new_set, (), inherit=True, detector=detector)
-        if before:  # sensitivities compare only at one accepted share
-            accept = writer.manifest.banks[before].settings["accept"]
-            plan = replace(plan, settings=replace(plan.settings, accept=accept))
+        if old:  # sensitivities compare only at like thresholds
+            plan = replace(plan, settings=replace(plan.settings, accept=old.accept, balanced=old.balanced))
         for name in {plan.feature_set, old_set}:
             extract(writer, cluster, name, Request())
         candidate = train(writer, cluster, plan)

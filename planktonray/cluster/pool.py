@@ -66,10 +66,10 @@ class InProcess:
     def __init__(self, factory: Callable[[Slot], Any]) -> None:
         import torch
 
-        self.worker = factory(Slot(0, float(torch.cuda.is_available())))
+        self.worker: Any = factory(Slot(0, float(torch.cuda.is_available())))
 
     def close(self) -> None:
-        del self.worker
+        self.worker = None
 
     def map(self, take: Callable[[], Work | None], advance: Callable[[int], None]) -> Iterator[Any]:
         while work := take():

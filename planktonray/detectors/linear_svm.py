@@ -70,10 +70,11 @@ class System:
 
 def _system(x: Array) -> System:
     tall = np.column_stack([x, np.ones(len(x), np.float32)]) if len(x) > 2 * x.shape[1] else None
-    gram = x @ x.T + 1 if tall is None else tall.T @ tall
+    gram = x @ x.T if tall is None else tall.T @ tall
+    gram += tall is None
     rho = 0.2 * (len(x) / COST) ** 0.5  # near the geometric mean of the dual problem's extreme curvatures
     gram[np.diag_indices(len(gram))] += rho
-    return System(scipy.linalg.inv(gram.astype(np.float64), assume_a="pos").astype(np.float32), tall, rho)
+    return System(scipy.linalg.inv(gram.T, overwrite_a=True, assume_a="pos"), tall, rho)
 
 
 def _solve_classes(shared: tuple[System, Array, Array, Array], classes: Array) -> Array:

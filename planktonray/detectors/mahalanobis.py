@@ -30,7 +30,8 @@ def scorer(arrays: Arrays) -> Scorer:
     def score(x: Array) -> Array:
         z, outside = whiten(arrays, unit_rows((x - arrays["centre"]) / arrays["spread"]))
         squared = (np.einsum("ij,ij->i", z, z) + outside)[:, None] + (means**2).sum(1) - 2 * z @ means.T
-        return arrays["offsets"] - _log_distance(squared)
+        # The radius says how typical an image is, but not which class wins: a loose one would rob its tight twin.
+        return arrays["offsets"][squared.argmin(1), None] - _log_distance(squared)
 
     return score
 

@@ -18,6 +18,10 @@ class Settings:
     max_per_class: int = 1000  # training images
     seed: int = 0
 
+    @property
+    def fewest_classes(self) -> int:
+        return 2 if self.detector == "linear-svm" else 1
+
     def __post_init__(self) -> None:
         checks = {
             f"The detector must be one of {', '.join(DETECTORS)}.": self.detector in DETECTORS,

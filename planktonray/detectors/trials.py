@@ -44,8 +44,7 @@ def with_folds(trial: Trial, sample: Sample, folds: int) -> list[Trial]:
     class_ids = lesson(sample, trial.years, trial.withheld).class_ids.tolist()
     untaught = [index for index in class_ids if index not in sample.taught]
     count = min(folds, len(untaught))
-    fewest = 2 if any(settings.detector == "linear-svm" for settings in trial.grid) else 1
-    if count and len(class_ids) - len(untaught[::count]) < fewest:
+    if count and len(class_ids) - len(untaught[::count]) < max(settings.fewest_classes for settings in trial.grid):
         count = 0
     return [trial, *(replace(trial, left_out=tuple(untaught[fold::count])) for fold in range(count))]
 

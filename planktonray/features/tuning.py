@@ -64,7 +64,9 @@ class _Tuning:
     def run(self) -> tuple[Vit, Progress]:
         progress, planned = self.progress, max(1, round(self.course.views / (self.batch * self.crew.size)))
         model = torch.nn.parallel.DistributedDataParallel(self.learner) if self.crew.size > 1 else self.learner
-        left, first_step, first_time = planned - progress.steps, progress.steps, time.monotonic()
+        first_step, first_time = progress.steps, time.monotonic()
+        left = max(1, round(planned * (1 - progress.done)))  # a resumed run may have other workers
+        planned = first_step + left
         while progress.done < 1 and progress.worse < _PATIENCE:
             self._step(model, progress.done + (1 - progress.done) / left / 2)
             progress.done = 1 if left == 1 else progress.done + (1 - progress.done) / left

@@ -92,4 +92,5 @@ def sweep_text(results: Sequence[Row]) -> str:
             key=lambda row: row["components"] or 10**9,
         ),
     }
-    return "\n\n".join(f"{title}\n{_table(rows, *point, *_RATES, 'auroc')}" for title, rows in sections.items() if rows)
+    tables = [f"{title}\n{_table(rows, *point, *_RATES, 'auroc')}" for title, rows in sections.items() if rows]
+    return "\n\n".join([*tables, *dict.fromkeys(row["note"] for row in results if row["note"])])

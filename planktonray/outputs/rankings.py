@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from planktonray.errors import InputError
+from planktonray.pipeline.progress import log
 from planktonray.pipeline.train import load_bank
 from planktonray.pipeline.vectors import bank_vectors
 from planktonray.store.manifest import Manifest
@@ -22,12 +23,17 @@ def rankings(store: Store, manifest: Manifest, name: str, selection: pa.RecordBa
     schema = pa.schema({"image_id": pa.string(), "rank": pa.int32(), "class": pa.string(), value: pa.float32()})
     ids = selection.read_all()["image_id"].cast(pa.string()).drop_null().unique()
 
+    feature_set = manifest.banks[name].feature_set
+
     def batches() -> Iterator[pa.RecordBatch]:
-        size = _BATCH_BYTES // (2 * manifest.width(manifest.banks[name].feature_set))
+        size = _BATCH_BYTES // (2 * manifest.width(feature_set))
         for start in range(0, len(ids), size):
             part = ids[start : start + size]
-            vectors = bank_vectors(store, manifest, name, pa.chunked_array([part]))
-            scores = model.scores(vectors)
+            vectors, found = bank_vectors(store, manifest, name, pa.table({"image_id": part}))
+            if not found.all():
+                lacking = part.filter(~found)
+                log.warning(f"{len(lacking):,} images have no {feature_set} vector, such as {lacking[0]}.")
+            part, scores = part.filter(found), model.scores(vectors[found])
             order = np.argsort(-scores, 1, kind="stable")[:, :top]
             rows, ranks = np.indices(order.shape).reshape(2, -1)
             classes = pa.array(model.classes).take(order.ravel())

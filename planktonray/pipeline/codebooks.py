@@ -3,7 +3,6 @@
 from collections.abc import Collection
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import safetensors.numpy
 
 from planktonray.cluster.session import Cluster
@@ -12,12 +11,13 @@ from planktonray.features.spec import DESCRIPTORS, SCALES, WITH_CODEBOOK, descri
 from planktonray.pipeline.feature_sets import publish_model
 from planktonray.pipeline.pixels import Archive
 from planktonray.pipeline.progress import log
-from planktonray.pipeline.sampling import draw
+from planktonray.pipeline.sampling import draw, with_label_map
+from planktonray.pipeline.stock import Request
 from planktonray.pipeline.visibility import check_visible
 from planktonray.records import Array, TaskMap
 from planktonray.store.manifest import FeatureSet, Manifest
 from planktonray.store.storage import Store
-from planktonray.store.writer import Writer, among
+from planktonray.store.writer import Writer
 
 _IMAGES = 600
 
@@ -26,11 +26,11 @@ def lacks_codebook(manifest: Manifest, name: str) -> bool:
     return name in WITH_CODEBOOK and name not in manifest.feature_sets
 
 
-def add_codebook(writer: Writer, cluster: Cluster, name: str, without: Collection[str]) -> None:
-    """`without` are classes that it must not see."""
+def add_codebook(writer: Writer, cluster: Cluster, name: str, request: Request) -> None:
     writer.commit()
     check_visible(cluster, writer.store)
-    codebook, ids = learn_codebook(writer.store, writer.manifest, cluster.map, name, without)
+    manifest = with_label_map(writer.manifest, request.label_map)
+    codebook, ids = learn_codebook(writer.store, manifest, cluster.map, name, request.withheld)
     entry = FeatureSet(descriptor_fingerprint(name, codebook), DESCRIPTORS[name])
     publish_model(writer, name, entry, writer.store.write_blob("models", name, codebook), ids)
 
@@ -41,8 +41,7 @@ def learn_codebook(
     """Also returns the ids of the images that it has seen."""
     if not manifest.rows("labels"):
         raise InputError(f"{name} learns its codebook from training images. Give a labelled set with --labels.")
-    rows = draw(store, manifest, [], _IMAGES, ("train",)).rows
-    rows = rows.filter(pc.invert(among(pc.utf8_lower(rows["label"]), [label.lower() for label in without])))
+    rows, _ = draw(store, manifest, [], _IMAGES, ("train",)).without(without)
     if not len(rows):
         raise InputError(f"No training image is left for {name} to learn its codebook from.")
     ids = rows["image_id"].take(pa.array(range(0, len(rows), -(-len(rows) // _IMAGES))))

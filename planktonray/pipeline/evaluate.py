@@ -150,7 +150,7 @@ def across_years(writer: Writer, cluster: Cluster, training: Training, protocol:
     plan |= {tuple(dated[:index]): [year] for index, year in enumerate(dated) if index > 1 and year in tested}
     for years in list(plan):
         taught = lesson(sample, years, evaluator.withheld)
-        if not (len(taught.class_ids) and len(taught.val.rows)):
+        if len(taught.class_ids) < settings.fewest_classes or not len(taught.val.rows):
             evaluator.notes.append(f"{_span(years)} has too few labelled images to train on.")
             del plan[years]
     if not any(plan.values()):

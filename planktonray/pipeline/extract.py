@@ -52,7 +52,7 @@ def extract(writer: Writer, cluster: Cluster, feature_set: str, request: Request
         bins = take_stock(writer, db, request)
         for name in members(feature_set):
             if lacks_codebook(writer.manifest, name):
-                add_codebook(writer, cluster, name, request.withheld)
+                add_codebook(writer, cluster, name, request)
             recipe = find_recipe(writer.store, writer.manifest, name, request.weights)
             with closing(_Run(writer, cluster, recipe, request, result)) as run:
                 # Bins go first, so that files exported from them need no work.

@@ -51,7 +51,7 @@ class Archive:
                 yield image_id, pixels
         if faults:
             message = f"{len(faults):,} of {len(ids):,} labelled images cannot be read, such as {faults[0]}."
-            if len(faults) > len(ids) / 5:
+            if len(faults) > max(1, len(ids) / 5):
                 raise InputError(f"{message} If they have moved, give their new place with --labels.")
             warn(message)
 

@@ -1,20 +1,22 @@
 """Drawing a capped sample of each class's labelled vectors, in one pass over the store."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from planktonray.cluster.session import Cluster
 from planktonray.detectors.sample import FEWEST_TRAINING_IMAGES, SPLIT_NAMES, Sample
+from planktonray.detectors.trials import class_indices
 from planktonray.errors import InputError
 from planktonray.features.spec import members
 from planktonray.pipeline.labels import FEWEST_BINS, labelled_catalogues, share
-from planktonray.pipeline.vectors import collect_vectors, files_holding, time_in
+from planktonray.pipeline.vectors import files_holding, find_vectors, time_in
 from planktonray.store.database import Database, connect
 from planktonray.store.manifest import Manifest
 from planktonray.store.storage import Store
+from planktonray.store.writer import among
 
 _DRAW = f"""
     WITH usable AS (
@@ -50,6 +52,16 @@ class Draw:
     too_small: list[str]
     digest: str = ""  # of the images, their pixels, labels and splits
     taught: Sequence[str] = ()  # the classes that a backbone was tuned on, as they are named now
+
+    def without(self, names: Collection[str]) -> tuple[pa.Table, list[str]]:
+        """The rows of the other classes that are large enough, and these names as the labels spell them."""
+        classes = [*pc.unique(self.rows["label"]).to_pylist(), *self.too_small]
+        named = sorted({classes[index] for index in class_indices(classes, names)})
+        return self.rows.filter(pc.invert(among(self.rows["label"], [*named, *self.too_small]))), named
+
+
+def with_label_map(manifest: Manifest, renames: dict[str, str | None] | None) -> Manifest:
+    return manifest if renames is None else replace(manifest, options=manifest.options | {"label_map": renames})
 
 
 def draw(
@@ -123,7 +135,7 @@ def _taught(db: Database, manifest: Manifest, feature_sets: Sequence[str]) -> li
 def gather(store: Store, manifest: Manifest, cluster: Cluster, feature_set: str, drawn: Draw) -> Sample:
     rows = drawn.rows
     times = [None, *map(time_in, pc.unique(rows["bin_id"]).drop_null().to_pylist())]
-    x = collect_vectors(store, manifest, members(feature_set), rows["image_id"], times, cluster.map)
+    x, _ = find_vectors(store, manifest, members(feature_set), rows["image_id"], times, cluster.map)
     classes = pc.unique(rows["label"])
     y, split = pc.index_in(rows["label"], classes), pc.index_in(rows["split"], pa.array(SPLIT_NAMES))
     names, widths = classes.to_pylist(), tuple(map(manifest.width, members(feature_set)))

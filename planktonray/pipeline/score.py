@@ -1,6 +1,7 @@
 """The score stage: apply a bank to the archive vectors that it has not scored."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -11,80 +12,93 @@ from planktonray.detectors.bank import Bank
 from planktonray.features.spec import members
 from planktonray.pipeline.progress import log, progress
 from planktonray.pipeline.train import load_bank
-from planktonray.pipeline.vectors import NoVectorError, collect_vectors, matrix
+from planktonray.pipeline.vectors import find_vectors, matrix
 from planktonray.pipeline.visibility import check_visible
+from planktonray.records import Array
 from planktonray.store.manifest import File, Manifest
 from planktonray.store.schemas import SCHEMAS
 from planktonray.store.storage import Store
-from planktonray.store.writer import Writer
-
-
-def unscored(manifest: Manifest, bank: str) -> list[File]:
-    done = {file.part for file in manifest.select("scores", bank)} | {""}
-    files = manifest.select("features", manifest.leader(manifest.banks[bank].feature_set))
-    return sorted((file for file in files if file.part not in done), key=lambda file: file.last or "", reverse=True)
+from planktonray.store.writer import Writer, digest_of
 
 
 def score(writer: Writer, cluster: Cluster, bank: str) -> int:
     """Returns the number of images scored."""
     store, manifest = writer.store, writer.manifest
-    name = min(members(manifest.banks[bank].feature_set), key=lambda name: manifest.rows("features", name))
-    if (
-        any("archive" in roles for roles in manifest.sources.values())
-        and (lacking := manifest.rows("images") - manifest.rows("features", name)) > 0
-    ):
-        log.warning(
-            f"{lacking:,} images have no {name} vector, so {bank} cannot score them. `planktonray run` extracts them."
-        )
-    if not (files := unscored(manifest, bank)):
-        return 0
-    check_visible(cluster, store)
+    fused = manifest.banks[bank].feature_set
+    _warn_of_lacking_vectors(manifest, bank)
+    others = set(members(fused)) - {manifest.leader(fused)}
+    beside = tuple(file for file in manifest.select("features") if file.owner in others)
+    stage, state = f"fusion {bank}", digest_of(sorted(file.path for file in beside))
+    may_fill_gaps = bool(others) and not writer.is_settled(stage, state)
+    done = {file.part: file for file in manifest.select("scores", bank)}
+
+    def is_pending(file: File) -> bool:
+        return file.part not in done or (may_fill_gaps and done[file.part].rows < _archive_rows(store, file).sum())
+
+    files = [file for file in manifest.select("features", manifest.leader(fused)) if file.part and is_pending(file)]
+    files.sort(key=lambda file: file.last or "", reverse=True)
     scored, started = 0, time.monotonic()
     try:
-        with progress(f"Scoring with {bank}", sum(file.rows for file in files)) as advance:
-            others = set(members(manifest.banks[bank].feature_set)) - {files[0].owner}
-            beside = tuple(file for other in others for file in manifest.select("features", other))
+        if files:
+            check_visible(cluster, store)
             shared = store, replace(manifest, files=beside, retired={}), bank, load_bank(store, manifest, bank)
-            results = cluster.map(_score_file, shared, files)
-            for file, written in zip(files, results, strict=True):
-                advance(file.rows)
-                if written:
-                    writer.swap([], written)
-                    scored += written[0].rows
-                elif written is not None:  # its archive images have all been replaced
-                    writer.swap([file], [replace(file, part="")])
-                if writer.is_due:
-                    writer.commit()
+            with progress(f"Scoring with {bank}", sum(file.rows for file in files)) as advance:
+                for file, written in zip(files, cluster.map(_score_file, shared, files), strict=True):
+                    advance(file.rows)
+                    old = [done[file.part]] if file.part in done else []
+                    writer.swap(old, written)
+                    scored += sum(one.rows for one in written) - sum(one.rows for one in old)
+                    if not written and not _archive_rows(store, file).any():  # they have all been replaced
+                        writer.swap([file], [replace(file, part="")])
+                    if writer.is_due:
+                        writer.commit()
+            log.info(f"Scored {scored:,} images with {bank} in {time.monotonic() - started:.0f} s.")
+        if others:
+            writer.settle(stage, state)
     finally:  # finished files survive Ctrl-C and errors
         writer.commit()
-    log.info(f"Scored {scored:,} images with {bank} in {time.monotonic() - started:.0f} s.")
     return scored
 
 
-def _score_file(shared: tuple[Store, Manifest, str, Bank], file: File) -> list[File] | None:
-    """None if one of the fused sets has yet to be extracted for some of its images."""
-    store, manifest, name, bank = shared
-    sets = members(manifest.banks[name].feature_set)
-    at = sets.index(file.owner)
-    ids = store.read("features", [file] if len(sets) > 1 else [], ["image_id", "time", "archive"])
-    ids = ids if file.raw else ids.filter(ids["archive"])
-    times = ids["time"].unique().to_pylist()
-    try:
-        before, after = (
-            collect_vectors(store, manifest, part, ids["image_id"], times) for part in (sets[:at], sets[at + 1 :])
+def _warn_of_lacking_vectors(manifest: Manifest, bank: str) -> None:
+    name = min(members(manifest.banks[bank].feature_set), key=lambda name: manifest.rows("features", name))
+    lacking = manifest.rows("images") - manifest.rows("features", name)
+    if lacking > 0 and any("archive" in roles for roles in manifest.sources.values()):
+        log.warning(
+            f"{lacking:,} images have no {name} vector, so {bank} cannot score them. "
+            "`planktonray run` extracts those that are still in their sources."
         )
-    except NoVectorError:
-        return None
-    done = 0
+
+
+def _archive_rows(store: Store, file: File) -> Array:
+    return np.ones(file.rows, bool) if file.raw else store.read("features", [file], ["archive"])["archive"].to_numpy()
+
+
+def _score_file(shared: tuple[Store, Manifest, str, Bank], file: File) -> list[File]:
+    """An image that lacks one of several fused vectors is passed over."""
+    store, manifest, name, bank = shared
+    sets, wanted = members(manifest.banks[name].feature_set), _archive_rows(store, file)
+    before = after = np.empty((file.rows, 0), np.float16)
+    if len(sets) > 1:
+        ids, at = store.read("features", [file], ["image_id", "time"]), sets.index(file.owner)
+        (before, has_before), (after, has_after) = (
+            find_vectors(store, manifest, part, ids["image_id"], ids["time"].unique().to_pylist())
+            for part in (sets[:at], sets[at + 1 :])
+        )
+        wanted = wanted & has_before & has_after
     classes, schema = pa.array(bank.model.classes), SCHEMAS["scores"]
 
-    def scores(rows: pa.Table) -> pa.Table:
-        nonlocal done
-        rows = rows if file.raw else rows.filter(rows["archive"])
-        x, span, done = matrix(rows), slice(done, done + len(rows)), done + len(rows)
-        nearest, margin = bank.judge(np.hstack([before[span], x, after[span]]) if len(sets) > 1 else x)
-        facts = [rows[column] for column in schema.names[:5]]
-        return pa.table([*facts, pa.repeat(name, len(rows)), classes.take(nearest), margin, margin < 0], schema=schema)
+    def scores() -> Iterator[pa.Table]:
+        end = 0
+        for rows in store.chunks(file):
+            span, end = slice(end, end + len(rows)), end + len(rows)
+            x = np.hstack([before[span], matrix(rows), after[span]]) if len(sets) > 1 else matrix(rows)
+            rows = rows.select(schema.names[:5])
+            if not wanted[span].all():
+                rows, x = rows.filter(wanted[span]), x[wanted[span]]
+            nearest, margin = bank.judge(x)
+            yield pa.table(
+                [*rows.columns, pa.repeat(name, len(x)), classes.take(nearest), margin, margin < 0], schema=schema
+            )
 
-    chunks = map(scores, store.chunks(file))
-    return store.write("scores", chunks, owner=name, year=file.year, part=file.part, raw=file.raw)
+    return store.write("scores", scores(), owner=name, year=file.year, part=file.part, raw=file.raw)

@@ -27,6 +27,7 @@ class Request:
     skip_folders: tuple[str, ...] | None = None  # None: those of the last run that named any
     resources: Resources = field(default_factory=Resources)
     withheld: tuple[str, ...] = ()  # classes that a new codebook must not see
+    label_map: dict[str, str | None] | None = None  # under which those are named, if not the store's
 
 
 def take_stock(writer: Writer, db: Database, request: Request) -> list[FoundBin]:

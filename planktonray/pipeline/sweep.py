@@ -9,6 +9,7 @@ from planktonray.detectors.metrics import Cell, Row
 from planktonray.detectors.sample import TEST, VAL
 from planktonray.detectors.settings import PAPER_DETECTORS, Settings
 from planktonray.detectors.trials import Outcome, Trial
+from planktonray.errors import InputError
 from planktonray.pipeline.evaluate import Evaluator, Protocol, record
 from planktonray.pipeline.train import Training
 from planktonray.store.writer import Writer
@@ -44,6 +45,15 @@ def sweep(writer: Writer, cluster: Cluster, trainings: Sequence[Training], grid:
         ]
         points = [replace(training, settings=settings).settings for settings in points]  # which checks them
         evaluator = Evaluator(writer, cluster, training, protocol)
+        if len(evaluator.sample.taught) == len(evaluator.sample.classes):
+            raise InputError(
+                f"{training.feature_set} was tuned on every class, so it has no honest specificity to be ranked by. "
+                "Withhold some with `tune --unknown`."
+            )
+        if evaluator.withheld:
+            evaluator.notes.append(
+                f"On {training.feature_set} the withheld classes' validation images guide the sweep."
+            )
         tried = _validate(evaluator, points)
         papers = [settings for settings in tried if settings.detector in PAPER_DETECTORS]
         if grid.components is None and papers:

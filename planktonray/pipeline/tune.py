@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from planktonray.cluster.crew import Finished, train_together
 from planktonray.cluster.session import Cluster
 from planktonray.cluster.sizing import Resources, Slot, choose_slot, count_slots
-from planktonray.detectors.trials import class_indices
 from planktonray.errors import InputError
 from planktonray.features.course import SMALLEST_BATCH, Course
 from planktonray.features.spec import RECIPES, load_backbone, parse_spec
@@ -26,7 +25,7 @@ from planktonray.records import Array, Crew, Pixels
 from planktonray.store.maintenance import CHECKPOINTS, remove_checkpoints
 from planktonray.store.manifest import FeatureSet, File, Manifest
 from planktonray.store.storage import Store
-from planktonray.store.writer import Writer, among, digest_of, now
+from planktonray.store.writer import Writer, digest_of, now
 
 _MOST_HELD = 100  # of one class
 _MOST_THREADS = 16  # of one CPU worker; a batch has no work for more
@@ -67,7 +66,8 @@ def tune(writer: Writer, cluster: Cluster, tuning: Tuning, resources: Resources)
     store, manifest = writer.store, writer.manifest
     base = find_recipe(store, manifest, parse_spec(tuning.base).name, tuning.weights)
     drawn = draw(store, manifest, [], tuning.max_per_class, ("train", "val"), tuning.years)
-    rows, unknown = _choose_images(drawn.rows.filter(pc.invert(among(drawn.rows["label"], drawn.too_small))), tuning)
+    rows, unknown = drawn.without(tuning.unknown)
+    rows = _choose_images(rows)
     classes = pc.unique(rows["label"])
     schedule = float(tuning.epochs or 0), float(tuning.minutes), tuning.seed
     digest = digest_of(base.name, base.weights, unknown, tuning.years, schedule, drawn.digest)
@@ -118,19 +118,17 @@ def tune(writer: Writer, cluster: Cluster, tuning: Tuning, resources: Resources)
     return {"name": tuning.name} | record
 
 
-def _choose_images(rows: pa.Table, tuning: Tuning) -> tuple[pa.Table, list[str]]:
+def _choose_images(rows: pa.Table) -> pa.Table:
     """Training images, and a third of the validation images. A bank sets its thresholds on the other two thirds."""
-    classes = pc.unique(rows["label"]).to_pylist()
-    unknown = sorted({classes[index] for index in class_indices(classes, tuning.unknown)})
-    if len(classes) - len(unknown) < 2:
+    classes = pc.unique(rows["label"])
+    if len(classes) < 2:
         raise InputError("Tuning needs two classes or more.")
-    y, is_val = pc.index_in(rows["label"], pa.array(classes)).to_numpy(), pc.equal(rows["split"], "val").to_numpy()
+    y, is_val = pc.index_in(rows["label"], classes).to_numpy(), pc.equal(rows["split"], "val").to_numpy()
     taken = ~is_val
     for index in range(len(classes)):
         own = np.flatnonzero(is_val & (y == index))
         taken[own[2 :: max(3, len(own) // _MOST_HELD)]] = True
-    rows = rows.filter(taken).select(["image_id", "label", "split"])
-    return rows.filter(pc.invert(among(rows["label"], unknown))), unknown
+    return rows.filter(taken).select(["image_id", "label", "split"])
 
 
 def _choose_workers(cluster: Cluster, resources: Resources, course: Course) -> tuple[Slot, int]:

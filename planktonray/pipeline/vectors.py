@@ -9,16 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from planktonray.errors import InputError
 from planktonray.features.spec import members
 from planktonray.records import Array, TaskMap, serial_map
 from planktonray.sources.ids import parse_name
 from planktonray.store.manifest import File, Manifest, covering
 from planktonray.store.storage import Store
-
-
-class NoVectorError(InputError):
-    """An image has not been extracted with a feature set."""
 
 
 def matrix(rows: pa.Table) -> Array:
@@ -52,36 +47,33 @@ def pick_vectors(request: tuple[Store, pa.Array], file: File) -> tuple[Array, Ar
     return (np.concatenate(positions), np.concatenate(vectors)) if positions else (np.empty(0, int), None)
 
 
-def collect_vectors(
+def find_vectors(
     store: Store,
     manifest: Manifest,
     feature_sets: Sequence[str],
     ids: pa.ChunkedArray,
     times: Collection[datetime | None],
     tasks: TaskMap = serial_map,
-) -> Array:
-    """A row for each id, with these sets' vectors side by side. The images are filed under `times`."""
+) -> tuple[Array, Array]:
+    """A row for each id with these sets' vectors side by side, and which have all. They are filed under `times`."""
     edges = np.cumsum([0, *map(manifest.width, feature_sets)])
-    collected = np.zeros((len(ids), edges[-1]), np.float16)
-    for name, (start, end) in zip(feature_sets, pairwise(edges), strict=True):
-        files, found = covering(manifest.select("features", name), times), np.zeros(len(ids), bool)
-        for positions, vectors in tasks(pick_vectors, (store, ids.combine_chunks()), files):
-            if vectors is not None:
-                collected[positions, start:end], found[positions] = vectors, True
-        if not found.all():
-            raise NoVectorError(f"The store has no {name} vector for {ids[int(found.argmin())]}.")
-    return collected
+    vectors, found = np.zeros((len(ids), edges[-1]), np.float16), np.zeros((len(feature_sets), len(ids)), bool)
+    for name, has, (start, end) in zip(feature_sets, found, pairwise(edges), strict=True):
+        files = covering(manifest.select("features", name), times)
+        for positions, picked in tasks(pick_vectors, (store, ids.combine_chunks()), files):
+            if picked is not None:
+                vectors[positions, start:end], has[positions] = picked, True
+    return vectors, found.all(0)
 
 
-def bank_vectors(
-    store: Store, manifest: Manifest, bank: str, ids: pa.ChunkedArray, times: Iterable[datetime | None] | None = None
-) -> Array:
-    """The vectors that a bank judges these images by. `times` narrows the search for those that are no ROIs."""
+def bank_vectors(store: Store, manifest: Manifest, bank: str, rows: pa.Table) -> tuple[Array, Array]:
+    """The same for the sets that a bank judges by. `rows` has image_id, and may have time to narrow the search."""
+    times = rows["time"].to_pylist() if "time" in rows.column_names else repeat(None)
     # An image is filed under the time in its id, even where the user has corrected that.
-    filed = {time_in(image_id) or time for image_id, time in zip(ids.to_pylist(), times or repeat(None), strict=False)}
-    return collect_vectors(store, manifest, members(manifest.banks[bank].feature_set), ids, filed)
+    filed = {time_in(image_id) or time for image_id, time in zip(rows["image_id"].to_pylist(), times, strict=False)}
+    return find_vectors(store, manifest, members(manifest.banks[bank].feature_set), rows["image_id"], filed)
 
 
 def scored_vectors(store: Store, manifest: Manifest, bank: str, rows: pa.Table) -> Array:
-    """The vectors behind some of a bank's scores. `rows` has image_id and time."""
-    return bank_vectors(store, manifest, bank, rows["image_id"], rows["time"].to_pylist())
+    """The vectors behind some of a bank's scores."""
+    return bank_vectors(store, manifest, bank, rows)[0]

@@ -78,6 +78,9 @@ def test_what_tuning_has_seen_never_validates_tests_or_counts_as_unknown(store, 
 
 
 def test_what_cannot_be_tuned_is_explained(store, tiny):
+    planktonray.train(store, balanced=True)
+    with pytest.raises(InputError, match="would not compare"):
+        planktonray.retrain(store, tune=True)
     with pytest.raises(InputError, match="name of a recipe"):
         planktonray.tune(store, "LTP")
     with pytest.raises(InputError, match="two classes or more"):

@@ -178,3 +178,13 @@ def test_the_rates_by_hand():
     assert [b[name] for name in names] == [1, 0, 0, 0.5, 1, 2 / 3, 1, 0]
     assert (average["sensitivity"], average["specificity"], average["threshold"]) == (0.75, 0.625, 0)
     assert average["sensitivity_low"] < 0.75 < average["sensitivity_high"]
+
+
+def test_a_loose_class_does_not_rob_its_tight_twin():
+    random, y = np.random.default_rng(0), np.arange(1500) % 3
+    x = np.eye(3, WIDTH)[y] * 4 + random.normal(size=(1500, WIDTH)) * np.array([0.3, 1, 0.3])[y, None]
+    sample = Sample(x.astype(np.float32), y, np.arange(1500) // 1000, np.zeros(1500, int), list("abc"))
+    model = fit(sample, detector="mahalanobis").model
+    level = replace(model, shared=model.shared | {"offsets": np.zeros(3)})
+    between = x[y == 0] * 0.6 + x[y == 1] * 0.4
+    assert model.shared["offsets"][1] > 0.3 and np.array_equal(model.nearest(between)[0], level.nearest(between)[0])

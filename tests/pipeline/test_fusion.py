@@ -39,16 +39,31 @@ def test_fused_sets_train_score_rank_and_follow_the_archive(site, store, tmp_pat
     make_archive(archive, 7)
     planktonray.extract(store, archive, features="fisher")
     assert planktonray.score(store) == 0  # the new bin lacks the other two
-    with pytest.raises(InputError, match="no ltp vector"):
-        planktonray.rank(store, "FROM images")
+    assert len(planktonray.rank(store, "FROM images", top=1)) == 240
     assert planktonray.run(store, archive).scored == 20
     planktonray.optimize(store, grace_hours=0)
     assert value(store, "SELECT count(DISTINCT image_id) FROM scores") == 140 and planktonray.verify(store) == []
     assert planktonray.report(store, tmp_path / "report.html") and len(planktonray.similar(store, scored[0][0])) == 20
 
 
-def test_a_codebook_is_learned_without_the_withheld_classes_and_suits_any_detector(store):
-    result = planktonray.evaluate(store, features="fisher", unknown="Chain")
+def test_an_image_that_lacks_one_vector_holds_up_no_other_and_is_scored_once_it_has_it(site, tiny, tmp_path):
+    store, archive = tmp_path / "store", shutil.copytree(site.archive, tmp_path / "archive")
+    planktonray.extract(store, archive, labels=site.labels, features="ltp")
+    roi = archive / f"{site.bins[0]}.roi"
+    roi.rename(tmp_path / "away")
+    assert planktonray.run(store, features=f"{TINY}+ltp", weights=tiny["weights"]).scored == 100
+    planktonray.optimize(store)
+    (tmp_path / "away").rename(roi)
+    assert [planktonray.run(store).scored for _ in range(2)] == [20, 0]
+    assert rows(store, "SELECT count(*), count(DISTINCT image_id) FROM scores") == [(120, 120)]
+    assert value(store, "SELECT sum(images) FROM populations") == 120
+
+
+def test_a_codebook_is_learned_without_the_withheld_classes_and_suits_any_detector(store, tmp_path):
+    with pytest.raises(InputError, match="No labelled class is named chian"):
+        planktonray.evaluate(store, features="fisher", unknown="chian")
+    (renames := tmp_path / "map.csv").write_text("from,to\nchain,long")
+    result = planktonray.evaluate(store, features="fisher", unknown="Long", label_map=renames)
     assert result["detector"] == "ridge" and result["recall"] > 0.9 and not result["note"]
     assert not seen(store, "fisher") & {
         row for (row,) in rows(store, "SELECT image_id FROM labels WHERE label = 'chain'")
