@@ -43,10 +43,14 @@ def with_folds(trial: Trial, sample: Sample, folds: int) -> list[Trial]:
     """The trial itself, then one for each fold of those classes that can stand in for unknown ones."""
     class_ids = lesson(sample, trial.years, trial.withheld).class_ids.tolist()
     untaught = [index for index in class_ids if index not in sample.taught]
-    count = min(folds, len(untaught))
-    if count and len(class_ids) - len(untaught[::count]) < max(settings.fewest_classes for settings in trial.grid):
-        count = 0
-    return [trial, *(replace(trial, left_out=tuple(untaught[fold::count])) for fold in range(count))]
+    count, fewest = min(folds, len(untaught)), max(settings.fewest_classes for settings in trial.grid)
+
+    def leaves_a_bank(left_out: tuple[int, ...]) -> bool:
+        rest = lesson(sample, trial.years, (*trial.withheld, *left_out))
+        return len(rest.class_ids) >= fewest and len(rest.val.rows) > 0
+
+    groups = filter(leaves_a_bank, (tuple(untaught[fold::count]) for fold in range(count)))
+    return [trial, *(replace(trial, left_out=group) for group in groups)]
 
 
 def run_trial(sample: Sample, trial: Trial) -> list[Outcome]:

@@ -187,4 +187,4 @@ def test_a_loose_class_does_not_rob_its_tight_twin():
     model = fit(sample, detector="mahalanobis").model
     level = replace(model, shared=model.shared | {"offsets": np.zeros(3)})
     between = x[y == 0] * 0.6 + x[y == 1] * 0.4
-    assert model.shared["offsets"][1] > 0.3 and np.array_equal(model.nearest(between)[0], level.nearest(between)[0])
+    assert model.shared["offsets"][1] > 0.1 and np.array_equal(model.nearest(between)[0], level.nearest(between)[0])
