@@ -63,7 +63,7 @@ def find_vectors(
         for positions, picked in tasks(pick_vectors, (store, ids.combine_chunks()), files):
             if picked is not None:
                 vectors[positions, start:end], has[positions] = picked, True
-    return vectors, found.all(0)
+    return vectors, np.logical_and.reduce(found)
 
 
 def bank_vectors(store: Store, manifest: Manifest, bank: str, rows: pa.Table) -> tuple[Array, Array]:

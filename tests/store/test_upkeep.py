@@ -51,7 +51,7 @@ def test_verify_names_each_damaged_file(store):
 
 def test_a_newer_format_and_a_missing_store_are_refused(store, tmp_path):
     newest = max((store / "manifests").iterdir())
-    newest.write_text(json.dumps(json.loads(newest.read_text()) | {"format": 2}))
+    newest.write_text(json.dumps(json.loads(newest.read_text()) | {"format": 99}))
     with pytest.raises(StoreError, match="Upgrade planktonray"):
         planktonray.status(store)
     with pytest.raises(StoreError, match="no store"):
