@@ -1,16 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench-setup
+.PHONY: demo test lint pytest bench-setup
 
 demo: .venv/installed
 	$(BIN)/planktonray demo
 
+# The linters run beside the tests, which leave a core idle for much of their time.
 test: .venv/installed-dev
+	$(MAKE) -j2 lint pytest
+
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+pytest: .venv/installed-dev
 	$(BIN)/pytest
 
 bench-setup: .venv/installed-bench

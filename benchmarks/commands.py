@@ -24,7 +24,7 @@ from planktonray.synthetic.raw import write_bin
 from tests.support.ray_cluster import ray_cluster
 from tests.support.world import make_archive, make_labels, shapes
 
-SIZES, START = (1000, 10_000), datetime(2024, 12, 27)
+SIZES, START = (700, 7000), datetime(2024, 12, 27)
 FIRST = "D20241227T000000_IFCB900"
 DAILY = "SELECT day, class, per_ml FROM populations"
 GRID = {"detectors": "ocsvm,lof", "contaminations": [0.05, 0.1], "components": [20]}

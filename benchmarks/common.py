@@ -59,10 +59,10 @@ def timed(*arguments, prefix=(), module="planktonray"):
         return Timed(seconds, peaks[process.pid], max(peaks.values()), out.read())
 
 
-def repeat_real_bins(folder, images, year=2020):
+def repeat_real_bins(folder, images):
     """Link the real bins, which hold 300 images, under new ids until there are `images`."""
     originals = [roi for roi in sorted((DATA / "ifcb-bins").resolve().rglob("*.roi")) if roi.stat().st_size > 2]
-    time = datetime(year, 1, 1)
+    time = datetime(2020, 1, 1)
     for _ in range(-(-images // 300)):
         for roi in originals:
             time += timedelta(minutes=25)

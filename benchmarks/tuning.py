@@ -6,13 +6,20 @@ Each tuning is one whole `tune` command with default settings. A repeat reuses w
 
 import json
 import sys
+import time
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 
 import pyarrow.csv
 
 import planktonray
-from benchmarks.common import DATA, WITHHELD, repeat_real_bins, show, timed
+from benchmarks.common import DATA, WITHHELD, show, timed
+from planktonray.features.device import prepare_process
+from planktonray.pipeline.feature_sets import find_recipe
+from planktonray.sources.bins import read_bin
+from planktonray.sources.listing import list_source
+from planktonray.sources.locations import Reader
+from planktonray.store.storage import Store
 from planktonray.synthetic.archive import generate
 
 MEASURES = ("balanced_point", "auroc", "recall", "precision", "accepted", "caught")
@@ -44,15 +51,17 @@ def compare(work, name):
     show(f"{name} without {unknown[1]}", header, rows, ".3f")
 
 
-def speed(work, images=7500):
-    """Whole `extract` commands on real bins, in turns."""
-    rows = []
-    for turn in range(2):
-        archive = repeat_real_bins(work / f"bins-{turn}", images, 2020 + turn)
-        for features in ("compact", "seed-0"):
-            run = timed("extract", "--store", work / "planktonset22", archive, "--features", features)
-            rows.append([features, images / run.seconds])
-    show("Extraction", ("features", "images/s"), rows)
+def speed(work):
+    """Both encoders in turns on one core, as in an actor. The rest of extraction is the same for both."""
+    prepare_process(1)
+    store, bins = Store(work / "planktonset22"), list_source(str(DATA / "ifcb-bins"), ())
+    images = [image for found in bins for image in read_bin(found.files, Reader()).images.values()]
+    encoders = {name: find_recipe(store, store.manifest(), name, None).build("cpu") for name in ("compact", "seed-0")}
+    rates = {name: [] for name in encoders}
+    for name in [*encoders] * 5:
+        started = time.perf_counter()
+        rates[name].append(len(encoders[name].encode(images)) / (time.perf_counter() - started))
+    show("Real ROIs", ("features", "median images/s"), ([name, median(each)] for name, each in rates.items()))
 
 
 def drift(work):

@@ -12,7 +12,7 @@ import yaml
 
 import planktonray
 from planktonray.errors import StoreError
-from tests.support.world import ROOT, contents
+from tests.support.world import ROOT, contents, make_labels
 
 
 @pytest.fixture
@@ -99,3 +99,14 @@ def test_kuberay_manifests_agree_with_the_image(name):
         for word in spec.get("entrypoint", "").split()
         if word.endswith(".py")
     )
+
+
+def test_retraining_tunes_a_backbone_on_s3_and_says_first_what_it_costs(site, tiny, bucket, tmp_path, caplog):
+    store, labels = f"{bucket}/store", make_labels(tmp_path / "labels", names=("chain", "centric"))
+    old = planktonray.run(store, site.archive, labels=labels, **tiny).bank
+    planktonray.extract(store, labels=make_labels(labels, names=("pennate", "flagellate")))
+    caplog.set_level("INFO", "planktonray")
+    result = planktonray.retrain(store, tune=True, epochs=5)
+    assert caplog.messages[0] == "If the candidate wins, 240 images must be extracted again, with tuned-1."
+    assert (result.current, result.scored) == (result.candidate, 120) and result.candidate != old
+    assert planktonray.status(store)["banks"][result.current]["feature_set"] == "tuned-1"

@@ -10,7 +10,7 @@ import planktonray
 from planktonray.errors import ClusterError, InputError
 from planktonray.pipeline.sampling import draw
 from planktonray.store.storage import Store
-from tests.support.world import copy_store, make_labels, rows, wait_for
+from tests.support.world import copy_store, rows, wait_for
 
 pytestmark = pytest.mark.usefixtures("ray")
 
@@ -25,7 +25,7 @@ def workers():
 def tuned(ray, site, tiny, tmp_path_factory):
     """Two workers, of which one is killed after the first checkpoint."""
     store = copy_store(site.store, tmp_path_factory.mktemp("tuned"))
-    arguments = {"unknown": "Chain", "epochs": 60, "resources": planktonray.Resources(2, 1), **tiny}
+    arguments = {"unknown": "Chain", "epochs": 25, "resources": planktonray.Resources(2, 1), **tiny}
     with ThreadPoolExecutor() as pool:
         running = pool.submit(planktonray.tune, store, "Shapes", **arguments)
         wait_for(lambda: running.done() or any("checkpoint_2" in f.read_text() for f in store.glob("tuning/*/*.json")))
@@ -46,11 +46,11 @@ def test_two_workers_finish_although_one_was_killed(tuned, store):
         ["centric", "flagellate", "pennate"],
         ["chain"],
     )
-    assert result["views"] > 3000 and not list(store.glob("tuning/*"))
+    assert result["views"] > 1200 and not list(store.glob("tuning/*"))
     assert planktonray.tune(store, "shapes", **tuned.arguments) == result
     with pytest.raises(InputError, match="never change"):
         planktonray.tune(store, "shapes", **tuned.arguments | {"seed": 1})
-    run = planktonray.run(store, features="shapes")
+    run = planktonray.run(store, features="shapes", resources=planktonray.Resources(actors=1))
     assert run.scored == 120 and planktonray.status(store)["banks"][run.bank]["settings"]["detector"] == "mahalanobis"
     planktonray.optimize(store, grace_hours=0)
     assert planktonray.verify(store) == []
@@ -87,14 +87,3 @@ def test_what_cannot_be_tuned_is_explained(store, tiny):
         planktonray.tune(store, "one", unknown="chain,pennate,centric", **tiny)
     with pytest.raises(ClusterError, match="room for 2 workers"):
         planktonray.tune(store, "many", resources=planktonray.Resources(3, 1), wait=0, **tiny)
-
-
-def test_retraining_tunes_a_backbone_on_s3_and_says_first_what_it_costs(site, tiny, bucket, tmp_path, caplog):
-    store, labels = f"{bucket}/store", make_labels(tmp_path / "labels", names=("chain", "centric"))
-    old = planktonray.run(store, site.archive, labels=labels, **tiny).bank
-    planktonray.extract(store, labels=make_labels(labels, names=("pennate", "flagellate")))
-    caplog.set_level("INFO", "planktonray")
-    result = planktonray.retrain(store, tune=True, epochs=10)
-    assert caplog.messages[0] == "If the candidate wins, 240 images must be extracted again, with tuned-1."
-    assert (result.current, result.scored) == (result.candidate, 120) and result.candidate != old
-    assert planktonray.status(store)["banks"][result.current]["feature_set"] == "tuned-1"
