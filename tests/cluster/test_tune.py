@@ -25,7 +25,7 @@ def workers():
 def tuned(ray, site, tiny, tmp_path_factory):
     """Two workers, of which one is killed after the first checkpoint."""
     store = copy_store(site.store, tmp_path_factory.mktemp("tuned"))
-    arguments = {"unknown": "Chain", "epochs": 25, "resources": planktonray.Resources(2, 1), **tiny}
+    arguments = {"unknown": "Chain", "epochs": 100, "resources": planktonray.Resources(2, 1), **tiny}
     with ThreadPoolExecutor() as pool:
         running = pool.submit(planktonray.tune, store, "Shapes", **arguments)
         wait_for(lambda: running.done() or any("checkpoint_2" in f.read_text() for f in store.glob("tuning/*/*.json")))
@@ -46,7 +46,7 @@ def test_two_workers_finish_although_one_was_killed(tuned, store):
         ["centric", "flagellate", "pennate"],
         ["chain"],
     )
-    assert result["views"] > 1200 and not list(store.glob("tuning/*"))
+    assert result["views"] > 5000 and not list(store.glob("tuning/*"))
     assert planktonray.tune(store, "shapes", **tuned.arguments) == result
     with pytest.raises(InputError, match="never change"):
         planktonray.tune(store, "shapes", **tuned.arguments | {"seed": 1})
