@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks import vlfeat
 from benchmarks.common import DATA, show, timed
 from planktonray.features.descriptors import encoders, fisher, lasso, ltp
-from planktonray.features.descriptors.grid import patch_positions, quadrants
+from planktonray.features.descriptors.grid import luma, patch_positions, quadrants
 from planktonray.features.device import prepare_process
 from planktonray.features.spec import learned_encoder
 from planktonray.sources.images import decode_image
@@ -29,7 +29,7 @@ DINO = "paper:vit_small_patch14_dinov2.lvd142m"
 
 
 def grey(image, side):
-    return np.asarray(Image.fromarray(image).convert("L").resize((side, side), Image.BILINEAR))
+    return np.asarray(Image.fromarray(luma(image)).resize((side, side), Image.BILINEAR))
 
 
 def numpy_ltp(image):
@@ -56,7 +56,7 @@ def vlfeat_fisher(book):
     positions, window = patch_positions(CPU).T.numpy(), quadrants(25, CPU).flatten().numpy()
 
     def encode(image):
-        vectors = []
+        vectors, image = [], luma(image)
         for scale, side in enumerate(fisher.SIDES):
             sift = np.hstack([vlfeat.dense_sift(grey(image, side), flat=True), positions])
             x = sift @ book[f"{scale}/axes"].T - book[f"{scale}/shift"]

@@ -23,6 +23,16 @@ def fast_dtype(device: torch.device, bfloat16_is_safe: bool = True) -> torch.dty
     return torch.bfloat16 if native and bfloat16_is_safe else torch.float32
 
 
+def has_onednn(device: torch.device) -> bool:
+    wide = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return wide and torch.backends.mkldnn.is_available()
+
+
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b.T`. On AMD processors oneDNN is far faster at it than torch's default."""
+    return torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], "") if has_onednn(a.device) else a @ b.T
+
+
 def prepare_process(threads: int) -> None:
     """For a process that runs a model. With 0 threads it keeps those that it has."""
     if threads:

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from planktonray.errors import ModelError
-from planktonray.features.device import upload
+from planktonray.features.device import has_onednn, upload
 
 _LAYERS = ("qkv", "proj", "fc1", "fc2")
 
@@ -112,8 +112,7 @@ class Trunk:
         self, vit: Vit, blocks: range, device: torch.device, dtype: torch.dtype, linear: LinearMaker | None = None
     ) -> None:
         self.vit, self.dtype = vit, dtype
-        packs = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-        make = linear or (packed_linear if packs and torch.backends.mkldnn.is_available() else plain_linear)
+        make = linear or (packed_linear if has_onednn(device) else plain_linear)
 
         def layer(block: int, name: str) -> Linear:
             weight, bias = (vit.tensors[f"{block}.{name}.{part}"].to(device, dtype) for part in ("weight", "bias"))

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from planktonray.features.descriptors import fisher, ltp, sparse
-from planktonray.features.descriptors.grid import GRID, squares
+from planktonray.features.descriptors.grid import GRID, luma, squares
 from planktonray.features.device import Budget, download
 from planktonray.records import Array, Pixels
 
-_COST = {"ltp": 30, "fisher": 160, "sparse": 960}  # the memory that an image needs, in ViT-S tokens
+_COST = {"ltp": 30, "fisher": 100, "sparse": 960}  # the memory that an image needs, in ViT-S tokens
 _SAMPLES = {"fisher": 50_000, "sparse": 20_000}  # local descriptors that each scale's codebook learns from
 _CPU = torch.device("cpu")
 
@@ -59,7 +59,7 @@ class DescriptorEncoder:
     def _encode(self, images: Sequence[Pixels]) -> Tensor:
         if self.recipe == "ltp":
             return ltp.describe(squares(images, ltp.SIDE, self.device))
-        scales = enumerate(self.coders)
+        scales, images = enumerate(self.coders), list(map(luma, images))
         return torch.cat(
             [code(local_descriptors(self.recipe, scale, images, self.device)) for scale, code in scales], 1
         )

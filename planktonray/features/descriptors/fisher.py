@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from planktonray.features.descriptors.grid import patch_positions, patch_weights, pyramid
+from planktonray.features.descriptors.grid import GRID, patch_positions, patch_weights, pyramid
 from planktonray.features.descriptors.sift import dense_sift
 
 SIDES = (96, 72, 48)  # steps of 3, 2 and 1 px
@@ -44,7 +44,8 @@ def _posteriors(mixture: Codebook, powers: Tensor) -> Tensor:
     """(..., GAUSSIANS, descriptors), from descriptors stacked on their squares."""
     means, variances = mixture["means"], mixture["variances"]
     constant = mixture["priors"].log() - (variances.log() + means.square() / variances).sum(1) / 2
-    logs = (torch.cat([means / variances, -0.5 / variances], 1) @ powers).add_(constant[:, None])
+    weights = torch.cat([means / variances, -0.5 / variances], 1).expand(*powers.shape[:-2], -1, -1)
+    logs = (weights @ powers).add_(constant[:, None])
     # The floor keeps denormal numbers, which are slow, out of the products that follow.
     shares = logs.sub_(logs.amax(-2, keepdim=True)).clamp_(min=-30).exp_()
     return shares.div_(shares.sum(-2, keepdim=True))
@@ -56,11 +57,17 @@ def coder(codebook: Codebook) -> Callable[[Tensor], Tensor]:
 
 def encode(codebook: Codebook, descriptors: Tensor, windows: Tensor) -> Tensor:
     """(images, 5 windows x 2,560): in each, all the mean terms and then all the variance terms, as in VLFeat."""
-    x = (codebook["axes"] @ descriptors).sub_(codebook["shift"][:, None])
-    powers = torch.cat([x, x.square()], 1)
+    powers = descriptors.new_empty(len(descriptors), 2 * VALUES, GRID**2)
+    x, squares = powers.chunk(2, 1)
+    torch.sub(codebook["axes"].expand(len(x), -1, -1).bmm(descriptors), codebook["shift"][:, None], out=x)
+    torch.mul(x, x, out=squares)
     shares = _posteriors(codebook, powers)[:, None] * windows[:, None]
     count = pyramid(shares.sum(3, keepdim=True))
-    first, second = pyramid((shares.flatten(1, 2) @ powers.mT).unflatten(1, (4, -1))).chunk(2, 3)
+    # The upper quadrants need only the upper patches, and the lower ones the rest.
+    upper = GRID * (GRID + 1) // 2
+    halves = zip(shares.flatten(1, 2).chunk(2, 1), (slice(upper), slice(upper, None)), strict=True)
+    sums = torch.cat([part[:, :, span].bmm(powers[:, :, span].mT) for part, span in halves], 1)
+    first, second = pyramid(sums.unflatten(1, (4, -1))).chunk(2, 3)
     means, variances, priors = codebook["means"], codebook["variances"], codebook["priors"][:, None]
     of_means = (first - count * means) * (variances * priors).rsqrt()
     of_variances = ((second - means * (2 * first - count * means)) / variances - count) * (2 * priors).rsqrt()

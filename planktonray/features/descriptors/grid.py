@@ -16,9 +16,13 @@ GRID, PATCH = 25, 24  # patches along a side, and pixels along a patch
 _FOCUS = 0.25  # of the image's side
 
 
+def luma(image: Pixels) -> Pixels:
+    return np.asarray(Image.fromarray(image).convert("L")) if image.ndim == 3 else image
+
+
 def squares(images: Sequence[Pixels], side: int, device: torch.device) -> Tensor:
     """(images, side, side) in 8-bit grey. One size for all gives even the smallest image a full grid."""
-    resized = [Image.fromarray(image).convert("L").resize((side, side), Image.Resampling.BILINEAR) for image in images]
+    resized = [Image.fromarray(luma(image)).resize((side, side), Image.Resampling.BILINEAR) for image in images]
     return upload(torch.from_numpy(np.array(resized)), device)
 
 

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from planktonray.features.device import product
+
 PENALTY = 0.2
 ROUNDS = 8
 _LEARNING_ROUNDS, _ATOM_STEPS, _CHUNK = 6, 8, 1024
@@ -16,7 +18,7 @@ def sparse_codes(x: Tensor, atoms: Tensor, gram: Tensor) -> tuple[Tensor, Tensor
     that are in, and drops those that went negative. The inverse of their Gram matrix is kept by rank-one
     updates, with the signals on the last axis so that every operation runs on long vectors.
     """
-    gains = torch.addmm(x.new_tensor(-PENALTY), x, atoms.T)
+    gains = product(x, atoms).sub_(PENALTY)
     chosen = torch.zeros(ROUNDS, len(x), dtype=torch.long, device=x.device)
     weights, inverse = x.new_zeros(ROUNDS, len(x)), x.new_zeros(ROUNDS, ROUNDS, len(x))
     slope = gains

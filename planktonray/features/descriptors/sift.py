@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from planktonray.features.descriptors.grid import GRID, PATCH
+from planktonray.features.device import product
 
 _CELLS, _DIRECTIONS, _CLAMP = 4, 8, 0.2
 
@@ -14,7 +15,8 @@ _CELLS, _DIRECTIONS, _CLAMP = 4, 8, 0.2
 def dense_sift(grey: Tensor) -> Tensor:
     """(images, 128, patches): by cell row, cell column and direction. The patches reach from edge to edge."""
     count, side, _ = grey.shape
-    down, across = torch.gradient(grey.float(), dim=(1, 2))
+    # Transposed, so that each of the two products sums over the last axis.
+    across, down = torch.gradient(grey.mT.contiguous().float(), dim=(1, 2))
     angle = torch.atan2(down, across).mul_(_DIRECTIONS / (2 * math.pi)).add_(_DIRECTIONS)
     lower, length = angle.long(), torch.hypot(down, across)
     upper_share = angle.frac_().mul_(length)
@@ -22,13 +24,14 @@ def dense_sift(grey: Tensor) -> Tensor:
     planes.scatter_(1, (lower & 7)[:, None], length.sub_(upper_share)[:, None])
     planes.scatter_(1, (lower + 1 & 7)[:, None], upper_share[:, None])
     weights = _cell_weights(side, grey.device)
-    cells = (weights @ (planes @ weights.T)).view(count, _DIRECTIONS, _CELLS, GRID, _CELLS, GRID)
-    sift = cells.permute(0, 2, 4, 1, 3, 5).reshape(count, -1, GRID**2)
+    cells = product(product(weights, planes.view(-1, side)).view(-1, side), weights)
+    cells = cells.view(_CELLS, GRID, count, _DIRECTIONS, _CELLS, GRID)
+    sift = cells.permute(2, 0, 4, 3, 1, 5).reshape(count, -1, GRID**2)
     return _unit(_unit(sift).clamp_(max=_CLAMP))
 
 
 def _unit(sift: Tensor) -> Tensor:
-    return sift.mul_(sift.square().sum(1, keepdim=True).add_(1e-12).rsqrt_())
+    return sift.mul_((sift * sift).sum(1, keepdim=True).add_(1e-12).rsqrt_())
 
 
 @cache
