@@ -17,7 +17,7 @@ from sklearn.decomposition import sparse_encode
 from threadpoolctl import threadpool_limits
 
 from benchmarks import vlfeat
-from benchmarks.common import DATA, show, timed
+from benchmarks.common import DATA, VIT_S, show, timed
 from planktonray.features.descriptors import encoders, fisher, lasso, ltp
 from planktonray.features.descriptors.grid import luma, patch_positions, quadrants
 from planktonray.features.device import prepare_process
@@ -130,5 +130,6 @@ if __name__ == "__main__":
     if sys.argv[1] == "speed":
         speed()
     else:
-        runs = ["ltp", "fisher", "sparse", "ltp+fisher", three, "compact", DINO, f"{three}+{DINO}"]
+        deep, fused = (DINO, DINO) if sys.argv[1] == "fish10" else (VIT_S, "compact")
+        runs = ["ltp", "fisher", "sparse", "ltp+fisher", three, "compact", deep, f"{three}+{fused}"]
         accuracy(*sys.argv[1:3], sys.argv[3:] or runs)

@@ -48,7 +48,7 @@ def compare(work, name):
     if len(rows) > 1:
         rows.append(["mean", *map(fmean, list(zip(*rows, strict=True))[1:])])
     rows.append(["compact", *measure("compact"), None])
-    show(f"{name} without {unknown[1]}", header, rows, ".3f")
+    show(f"{name}, withholding {len(UNKNOWN[name])} classes", header, rows, ".3f")
 
 
 def speed(work):
