@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import chdir, nullcontext, suppress
+from contextlib import chdir, nullcontext
 from datetime import datetime, timedelta
 from functools import partial
 from multiprocessing import get_context
@@ -82,8 +82,7 @@ def measure(interface, site):
                 write_bin(Path("raw"), START - timedelta(days=1), shapes(100, 9999))
             started = time.perf_counter()
             if interface == "command":
-                with suppress(SystemExit):  # an earlier release lacks some
-                    results[name] = command(words)
+                results[name] = command(words)
             elif interface == "python" and call:
                 call()
                 results[name] = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000

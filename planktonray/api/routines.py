@@ -31,7 +31,7 @@ class Retraining:
     current: str  # afterwards
     comparison: Comparison | None  # None if there was nothing to compare with
     scored: int
-    across_years: list[dict[str, Any]]  # empty if the labels span less than two years
+    across_years: list[dict[str, Any]]  # empty if the labels span less than two years, or are too few
 
 
 def site(config: Location, *, address: str | None = None) -> Run:
@@ -96,5 +96,9 @@ def retrain(
         update_alerts(writer, cluster)
         writer.commit()
         years = writer.store.read("labels", writer.manifest.select("labels"), ["year"])["year"].unique().drop_null()
-        cells = across_years(writer, cluster, plan, Protocol()) if len(years) > 1 else []
+        try:
+            cells = across_years(writer, cluster, plan, Protocol()) if len(years) > 1 else []
+        except InputError as error:  # the retraining itself has succeeded
+            log.warning(f"There is no evaluation across years. {error}")
+            cells = []
         return Retraining(candidate, current, comparison, scored, cells)

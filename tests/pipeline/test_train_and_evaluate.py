@@ -116,3 +116,9 @@ def test_across_years_and_retraining(tiny, tmp_path):
     planktonray.extract(store, labels=labels)
     worse = planktonray.retrain(store)
     assert worse.current == better.current != worse.candidate
+
+
+def test_a_few_dated_labels_do_not_fail_a_retraining(site, store, tmp_path, caplog):
+    (tmp_path / "new.csv").write_text("image_id,label\n" + "".join(f"{name}_00002,chain\n" for name in site.bins))
+    planktonray.label(store, tmp_path / "new.csv")
+    assert planktonray.retrain(store).across_years == [] and "no evaluation across years" in caplog.text
