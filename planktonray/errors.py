@@ -1,5 +1,7 @@
 """Errors whose message is meant for the user, who sees it without a traceback."""
 
+from collections.abc import Mapping
+
 
 class PlanktonrayError(Exception):
     """Base of every expected error."""
@@ -27,3 +29,10 @@ class ClusterError(PlanktonrayError):
 
 class ModelError(PlanktonrayError):
     """Backbone weights cannot be found or loaded."""
+
+
+def require(checks: Mapping[str, object]) -> None:
+    """Raise the first message whose condition does not hold."""
+    for message, holds in checks.items():
+        if not holds:
+            raise InputError(message)

@@ -49,6 +49,9 @@ class Lesson:
     def classes(self) -> list[str]:
         return [self.train.sample.classes[index] for index in self.class_ids]
 
+    def makes_a_bank(self, fewest_classes: int) -> bool:
+        return len(self.class_ids) >= fewest_classes and len(self.val.rows) > 0
+
 
 def lesson(sample: Sample, years: Collection[int] | None = None, without: Collection[int] = ()) -> Lesson:
     usable = ~np.isin(sample.y, list(without)) & (True if years is None else np.isin(sample.year, list(years)))

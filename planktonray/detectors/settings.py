@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from planktonray.errors import InputError
+from planktonray.errors import require
 
 PAPER_DETECTORS = ("ocsvm", "lof", "iforest", "robust-covariance")
 DETECTORS = ("ridge", "mahalanobis", "linear-svm", *PAPER_DETECTORS)
@@ -31,6 +31,4 @@ class Settings:
             "A class needs room for 5 images or more.": self.max_per_class >= 5,
             "The seed must lie between 0 and 2^32.": 0 <= self.seed < 2**32,
         }
-        for message, holds in checks.items():
-            if not holds:
-                raise InputError(message)
+        require(checks)

@@ -46,8 +46,7 @@ def with_folds(trial: Trial, sample: Sample, folds: int) -> list[Trial]:
     count, fewest = min(folds, len(untaught)), max(settings.fewest_classes for settings in trial.grid)
 
     def leaves_a_bank(left_out: tuple[int, ...]) -> bool:
-        rest = lesson(sample, trial.years, (*trial.withheld, *left_out))
-        return len(rest.class_ids) >= fewest and len(rest.val.rows) > 0
+        return lesson(sample, trial.years, (*trial.withheld, *left_out)).makes_a_bank(fewest)
 
     groups = filter(leaves_a_bank, (tuple(untaught[fold::count]) for fold in range(count)))
     return [trial, *(replace(trial, left_out=group) for group in groups)]

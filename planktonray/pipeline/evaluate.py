@@ -149,8 +149,7 @@ def across_years(writer: Writer, cluster: Cluster, training: Training, protocol:
     plan: dict[tuple[int, ...], list[int]] = {(year,): [later for later in tested if later >= year] for year in dated}
     plan |= {tuple(dated[:index]): [year] for index, year in enumerate(dated) if index > 1 and year in tested}
     for years in list(plan):
-        taught = lesson(sample, years, evaluator.withheld)
-        if len(taught.class_ids) < settings.fewest_classes or not len(taught.val.rows):
+        if not lesson(sample, years, evaluator.withheld).makes_a_bank(settings.fewest_classes):
             evaluator.notes.append(f"{_span(years)} has too few labelled images to train on.")
             del plan[years]
     if not any(plan.values()):

@@ -123,6 +123,8 @@ def _taught(db: Database, manifest: Manifest, feature_sets: Sequence[str]) -> li
     tunings = {
         name: entry.tuning for name, entry in manifest.feature_sets.items() if name in feature_sets and entry.tuning
     }
+    if not tunings:
+        return []
     rows = db.rows(
         f"""SELECT DISTINCT coalesce(new, label) AS name FROM labels LEFT JOIN renames ON old = lower(label)
             WHERE image_id IN (FROM {_seen(db, manifest, list(tunings))})

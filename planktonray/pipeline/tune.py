@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from planktonray.cluster.crew import Finished, train_together
 from planktonray.cluster.session import Cluster
 from planktonray.cluster.sizing import Resources, Slot, choose_slot, count_slots
-from planktonray.errors import InputError
+from planktonray.errors import InputError, require
 from planktonray.features.course import SMALLEST_BATCH, Course
 from planktonray.features.spec import RECIPES, load_backbone, parse_spec
 from planktonray.pipeline.feature_sets import find_recipe, publish_model
@@ -56,9 +56,7 @@ class Tuning:
             "A class needs room for 5 images or more.": self.max_per_class >= 5,
             "The seed must lie between 0 and 2^32.": 0 <= self.seed < 2**32,
         }
-        for message, holds in checks.items():
-            if not holds:
-                raise InputError(message)
+        require(checks)
 
 
 def tune(writer: Writer, cluster: Cluster, tuning: Tuning, resources: Resources) -> dict[str, Any]:
