@@ -6,7 +6,6 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/planktonray demo
 
-# The linters run beside the tests, which leave a core idle for much of their time.
 test: .venv/installed-dev
 	$(MAKE) -j2 lint pytest
 
@@ -17,7 +16,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 pytest: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 bench-setup: .venv/installed-bench
 

@@ -13,17 +13,18 @@ import torch
 
 import planktonray
 from benchmarks.common import DATA, VIT_S, show
+from planktonray.arrays import unit_rows
 from planktonray.cluster.session import Cluster
 from planktonray.detectors.metrics import Cell, measure
 from planktonray.detectors.sample import TEST, TRAIN
 from planktonray.detectors.settings import Settings
 from planktonray.detectors.trials import Trial, run_trial, unknown_scores, with_folds
-from planktonray.features import compact
-from planktonray.features.spec import build_encoder, parse_spec
-from planktonray.monitor.summaries import unit
+from planktonray.features.encoders import compact
+from planktonray.features.encoders.interface import build_encoder
+from planktonray.features.vit.pooling import pool, taps
 from planktonray.outputs.evaluations import evaluation_text
+from planktonray.pipeline.labels.sampling import draw_labels, gather
 from planktonray.pipeline.pixels import Archive
-from planktonray.pipeline.sampling import draw, gather
 from planktonray.store.storage import Store
 from planktonray.synthetic.archive import generate
 
@@ -36,7 +37,7 @@ def store_of(folder, name, features="compact"):
 
 
 def sample_of(store, features="compact"):
-    drawn = draw(store, store.manifest(), [features], Settings().max_per_class)
+    drawn = draw_labels(store, store.manifest(), [features], Settings().max_per_class)
     return drawn.rows["image_id"].to_pylist(), gather(store, store.manifest(), Cluster(), features, drawn)
 
 
@@ -98,7 +99,7 @@ def neighbours(folder):
         counts = Counter(labels)
         keep = np.array([counts[label] > 1 for label in labels])
         labels, x = labels[keep], x[keep]
-        similarities = (z @ z.T - 2 * np.eye(len(z)) for z in (unit(x), unit((x - x.mean(0)) / x.std(0))))
+        similarities = (z @ z.T - 2 * np.eye(len(z)) for z in (unit_rows(x), unit_rows((x - x.mean(0)) / x.std(0))))
         rows.append(
             [
                 features,
@@ -118,13 +119,13 @@ def reduction(folder):
     used = sample.split != TEST
     ids = [image_id for image_id, use in zip(ids, used, strict=True) if use]
     sample = replace(sample, y=sample.y[used], split=sample.split[used], year=sample.year[used])
-    pixels, encoder = dict(Archive(store, store.manifest()).read(ids)), build_encoder(parse_spec("compact"))
+    pixels, encoder = dict(Archive(store, store.manifest()).read(ids)), build_encoder("compact")
     tapped = torch.empty(len(ids), 4, 3, 384)
     for indices, tokens in compact.token_batches(
         encoder.embedder, [pixels[image_id] for image_id in ids], encoder.budget.tokens
     ):
-        tapped[indices] = compact.taps(encoder.trunk, tokens)
-    stored = compact.pool(tapped, *encoder.norm).numpy()
+        tapped[indices] = taps(encoder.trunk, tokens)
+    stored = pool(tapped, *encoder.norm).numpy()
     rows = []
     for name, x in {
         "all four blocks, float32": tapped.flatten(1).numpy(),

@@ -18,13 +18,13 @@ from PIL import Image
 import planktonray
 from benchmarks.common import DATA, WITHHELD, show
 from planktonray.monitor.groups import group_episodes
-from planktonray.monitor.rate import paper_episodes, rate_episodes
-from planktonray.monitor.summaries import DOUBTFUL_BELOW, DaySummary
-from planktonray.pipeline.alerts import daily
-from planktonray.pipeline.train import load_bank
-from planktonray.pipeline.vectors import collect_vectors
-from planktonray.records import serial_map
-from planktonray.sources.counts import read_counts
+from planktonray.monitor.limits import paper_episodes
+from planktonray.monitor.rate import rate_episodes
+from planktonray.monitor.summaries import LOW_MARGIN, DaySummary
+from planktonray.pipeline.alerts.stage import daily
+from planktonray.pipeline.banks import load_bank
+from planktonray.pipeline.vectors import scored_vectors
+from planktonray.sources.tables.counts import read_counts
 from planktonray.store.storage import Store
 from planktonray.synthetic.raw import write_bin
 
@@ -118,20 +118,20 @@ def group(folder, days=50, onset=36):
     planktonray.extract(store := folder / "store", folder / "archive", labels=folder / "labels")
     name, opened = planktonray.train(store), Store(store)
     bank = load_bank(opened, opened.manifest(), name)
-    x = collect_vectors(opened, 1024, pa.chunked_array([ids]), opened.manifest().select("features"), serial_map)
-    (nearest, scores), placed, classes = bank.judge(x), bank.likeness.place(x), len(bank.model.classes)
+    x = scored_vectors(opened, opened.manifest(), name, pa.table({"image_id": ids}))
+    (nearest, scores), placed, classes = bank.predict(x), bank.space.transform(x), len(bank.model.classes)
 
     def episodes(stream):
         """Every stream holds the same images, so they are embedded once and given to the rule directly."""
         summaries = []
         for number, rows in enumerate(np.array_split(stream, days)):
-            low = rows[scores[rows] < DOUBTFUL_BELOW]
+            low = rows[scores[rows] < LOW_MARGIN]
             low = np.concatenate([low[scores[low] < 0][:200], low[scores[low] >= 0][:100]])
             day, counts = START.date() + timedelta(days=number), np.bincount(nearest[rows], minlength=classes)
             summaries.append(
                 DaySummary(day, counts, None, None, None, list(low), nearest[low], scores[low], placed[low])
             )
-        return group_episodes(summaries, bank.likeness.vectors, bank.likeness.classes)
+        return group_episodes(summaries, bank.space.vectors, bank.space.classes)
 
     for length in (len(known) // 4, len(known)):
         places = np.linspace(length * onset / days, length - 1, round(0.02 * length * (1 - onset / days))).astype(int)

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 import planktonray
 from benchmarks.common import repeat_real_bins, show, timed
 from benchmarks.stores import vector_store
-from planktonray.detectors.one_class import ONE_CLASS, fit_one_class
+from planktonray.detectors.kinds.one_class import SVM
 
 
 def svm_scoring(classes=22, each=120):
@@ -20,7 +20,7 @@ def svm_scoring(classes=22, each=120):
     spreads = 8 / np.arange(1, 51) ** 0.5  # as after PCA
     groups = [(random.normal(size=50) + random.normal(size=(each, 50))) * spreads for _ in range(classes)]
     theirs = [OneClassSVM(nu=0.075).fit(z) for z in groups]
-    ours = ONE_CLASS["ocsvm"].scorer([fit_one_class("ocsvm", z, [0.075], 0)[0] for z in groups])
+    ours = SVM.score_classes([SVM.fit_class(z, [0.075], 0)[0] for z in groups])
     x = np.tile(np.concatenate(groups), (8, 1))
 
     def loop():

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import zipfile
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -75,3 +76,10 @@ def repeat_real_bins(folder, images):
 
 def show(title, header, rows, digits=".4g"):
     print(f"\n{title}\n{format_table(header, rows, digits)}", flush=True)
+
+
+def thinned(source, target, step):
+    with zipfile.ZipFile(source) as whole, zipfile.ZipFile(target, "w") as part:
+        for name in whole.namelist()[::step]:
+            part.writestr(name, whole.read(name))
+    return target

@@ -18,11 +18,12 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import vlfeat
 from benchmarks.common import DATA, VIT_S, show, timed
-from planktonray.features.descriptors import encoders, fisher, lasso, ltp
+from planktonray.features.descriptors import fisher, lasso, ltp
 from planktonray.features.descriptors.grid import luma, patch_positions, quadrants
 from planktonray.features.device import prepare_process
-from planktonray.features.spec import learned_encoder
-from planktonray.sources.images import decode_image
+from planktonray.features.encoders import descriptors as encoders
+from planktonray.features.encoders.interface import build_encoder
+from planktonray.sources.files.images import decode_image
 
 CPU = torch.device("cpu")
 DINO = "paper:vit_small_patch14_dinov2.lvd142m"
@@ -90,7 +91,7 @@ def speed():
         ("ltp", b"", "NumPy", numpy_ltp),
         ("fisher", safetensors.numpy.save(book), "VLFeat", vlfeat_fisher(book)),
     ):
-        encoder = learned_encoder(name, codebook)
+        encoder = build_encoder(name, learned=codebook)
         ours, vectors = best_rate(lambda encoder=encoder: encoder.encode(test), len(test))
         rate, expected = best_rate(lambda theirs=theirs: list(map(theirs, test)), len(test))
         assert name != "ltp" or np.allclose(vectors, expected, atol=1e-6)

@@ -8,7 +8,6 @@ import sys
 import tempfile
 import time
 import timeit
-import zipfile
 from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
@@ -17,14 +16,15 @@ from unittest import mock
 import torch
 
 import planktonray
-from benchmarks.common import DATA, repeat_real_bins, show, timed
+from benchmarks.common import DATA, repeat_real_bins, show, thinned, timed
 from benchmarks.peers import CORES, images, in_torch, prepare
-from planktonray.features.compact import token_plan
 from planktonray.features.device import fast_dtype, prepare_process
-from planktonray.features.spec import DEFAULT_MODELS, build_encoder, parse_spec
-from planktonray.features.vit import Trunk, packed_linear
+from planktonray.features.encoders.compact import token_plan
+from planktonray.features.encoders.interface import build_encoder
+from planktonray.features.recipes import RECIPES
+from planktonray.features.vit.model import Trunk, packed_linear
 
-PAPER = f"paper:{DEFAULT_MODELS['compact']}"
+PAPER = f"paper:{RECIPES['compact'].default_model}"
 PEERS = ("timm_float32", "timm_fast", "ray_data", "onnxruntime", "openvino")
 
 
@@ -53,20 +53,13 @@ def matmul_ceiling():
 @torch.inference_mode()
 def resize_share(features, source):
     """The share of an encoder's time that goes to resizing and choosing patches, found by running it without blocks."""
-    encoder, seconds = build_encoder(parse_spec(features)), []
+    encoder, seconds = build_encoder(features), []
     sample = list(islice(images(source), 600 if features == "compact" else 60))
     encoder.encode(sample[:20])
     for patch in (nullcontext(), mock.patch.object(Trunk, "states", lambda self, x, **options: [x] * len(self.blocks))):
         with patch:
             seconds.append(timeit.timeit(lambda: encoder.encode(sample), number=1))
     return seconds[1] / seconds[0]
-
-
-def thinned(source, target, step):
-    with zipfile.ZipFile(source) as whole, zipfile.ZipFile(target, "w") as part:
-        for name in whole.namelist()[::step]:
-            part.writestr(name, whole.read(name))
-    return target
 
 
 def peers(folder):
@@ -132,7 +125,7 @@ def peers(folder):
     sample = sample[::3] + [image for source in (large, small) for image in islice(images(source), 0, 1200, 24)]
     exact = in_torch(torch.float32)
     reference = torch.cat([torch.from_numpy(exact(prepare(sample[at : at + 8]))) for at in range(0, len(sample), 8)])
-    cosine = torch.cosine_similarity(torch.from_numpy(build_encoder(parse_spec(PAPER)).encode(sample)), reference)
+    cosine = torch.cosine_similarity(torch.from_numpy(build_encoder(PAPER).encode(sample)), reference)
     print(
         f"paper's cosine to timm in float32, {len(sample)} images: lowest {cosine.min():.5f}, mean {cosine.mean():.5f}"
     )

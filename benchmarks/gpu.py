@@ -17,16 +17,17 @@ import safetensors.numpy
 import timm
 import torch
 
-from planktonray.features.backbone import from_timm
-from planktonray.features.compact import CompactEncoder
-from planktonray.features.course import Course
-from planktonray.features.descriptors.encoders import learn_scale
-from planktonray.features.paper import vit_encoder
-from planktonray.features.spec import DEFAULT_MODELS, DESCRIPTORS, WITH_CODEBOOK, learned_encoder
-from planktonray.features.tuned import TunedEncoder
-from planktonray.features.tuning import tune
-from planktonray.records import Crew
-from planktonray.sources.bins import read_bin
+from planktonray.features.encoders.compact import CompactEncoder
+from planktonray.features.encoders.descriptors import learn_scale
+from planktonray.features.encoders.interface import build_encoder
+from planktonray.features.encoders.paper import vit_encoder
+from planktonray.features.encoders.tuned import TunedEncoder
+from planktonray.features.finetune.config import FinetuneConfig
+from planktonray.features.finetune.loop import tune
+from planktonray.features.recipes import RECIPES
+from planktonray.features.vit.backbone import from_timm
+from planktonray.records import WorkerContext
+from planktonray.sources.ifcb.bins import read_bin
 from planktonray.sources.listing import list_source
 from planktonray.sources.locations import Reader
 from planktonray.synthetic.raw import write_bin
@@ -46,24 +47,28 @@ def write_bins(folder, bins, each):
 
 def encoders(device, images):
     """Each recipe's name, images to a bin, and its encoders on the device and in float32 on the CPU."""
-    small, large = (from_timm(timm.create_model(DEFAULT_MODELS[name], num_classes=0)) for name in ("compact", "paper"))
+    small, large = (
+        from_timm(timm.create_model(RECIPES[name].default_model, num_classes=0)) for name in ("compact", "paper")
+    )
     yield "compact", 4096, CompactEncoder(small, device), CompactEncoder(small, "cpu", torch.float32)
     yield "paper", 512, vit_encoder(large, device), vit_encoder(large, "cpu", torch.float32)
-    for kind, count in ((Course, 2000), (LargeBatch, 6000)):
-        course = kind(np.arange(count) % 20, np.arange(count) < 100, epochs=6)
+    for kind, count in ((FinetuneConfig, 2000), (LargeBatch, 6000)):
+        config = kind(np.arange(count) % 20, np.arange(count) < 100, epochs=6)
         paces = []
-        crew = Crew(device, tell=lambda done, paces=paces: paces.append((done.views, time.perf_counter())))
-        tuned, _ = tune(small, course, lambda rows: ((row, images[row % len(images)]) for row in rows), crew)
+        context = WorkerContext(
+            device, report=lambda done, paces=paces: paces.append((done.views, time.perf_counter()))
+        )
+        tuned, _ = tune(small, config, lambda rows: ((row, images[row % len(images)]) for row in rows), context)
         views, seconds = np.subtract(paces[-1], paces[1])
-        print(f"tuning in batches of {course.batch}: {views / seconds:,.0f} images/s")
+        print(f"tuning in batches of {config.batch}: {views / seconds:,.0f} images/s")
     yield "tuned", 4096, TunedEncoder(tuned, device), TunedEncoder(tuned, "cpu", torch.float32)
-    for name in DESCRIPTORS:
-        parts = [learn_scale(name, scale, images[:40]) for scale in range(3)] if name in WITH_CODEBOOK else []
+    for name in ("ltp", "fisher", "sparse"):
+        parts = [learn_scale(name, scale, images[:40]) for scale in range(3)] if RECIPES[name].has_codebook else []
         book = safetensors.numpy.save(dict(ChainMap(*parts))) if parts else b""
-        yield name, 436, learned_encoder(name, book, device), learned_encoder(name, book)
+        yield name, 436, build_encoder(name, device, learned=book), build_encoder(name, learned=book)
 
 
-class LargeBatch(Course):
+class LargeBatch(FinetuneConfig):
     batch = 256  # as for a million labels
 
 

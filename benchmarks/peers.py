@@ -21,9 +21,9 @@ from PIL import Image
 
 import planktonray
 from planktonray.features.device import fast_dtype
-from planktonray.features.spec import DEFAULT_MODELS
-from planktonray.sources.bins import read_bin
-from planktonray.sources.images import MAX_BYTES, decode_image
+from planktonray.features.recipes import RECIPES
+from planktonray.sources.files.images import MAX_BYTES, decode_image
+from planktonray.sources.ifcb.bins import read_bin
 from planktonray.sources.listing import FoundBin, list_source
 from planktonray.sources.locations import Reader
 
@@ -47,7 +47,7 @@ def prepare(batch):
 
 
 def model():
-    return timm.create_model(DEFAULT_MODELS["compact"], pretrained=True, num_classes=0, img_size=224).eval()
+    return timm.create_model(RECIPES["compact"].default_model, pretrained=True, num_classes=0, img_size=224).eval()
 
 
 def in_torch(dtype):

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 import timeit
+from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -16,9 +17,9 @@ import fsspec
 import planktonray
 from benchmarks.common import show, timed
 from benchmarks.stores import score_store, vector_store
-from planktonray.pipeline.reading import bin_row
+from planktonray.pipeline.extract.bin_rows import bin_row
 from planktonray.sources.listing import list_source
-from planktonray.store.schemas import rows_to_table
+from planktonray.store.schemas import records_to_table
 from planktonray.store.storage import Store
 from planktonray.store.writer import writing
 
@@ -53,10 +54,10 @@ def catch_up(folder, bins=100_000):
             open(f"{day}/D{when:%Y%m%dT%H%M%S}_IFCB001.{suffix}", "w").close()
     with writing(Store(folder / "bins"), create=True) as writer:
         rows = (
-            bin_row(found.files, "done", None) | {"feature_sets": ["compact"]}
+            replace(bin_row(found.files, "done", None), feature_sets=("compact",))
             for found in list_source(str(archive), ())
         )
-        writer.upsert_bins(rows_to_table("bins", rows))
+        writer.upsert_bins(records_to_table("bins", rows))
     listing = best(lambda: fsspec.filesystem("file").find(str(archive), detail=True))
     run = min((timed("run", "--store", folder / "bins", archive) for _ in range(3)), key=lambda run: run.seconds)
     assert run.output.startswith("0 images")

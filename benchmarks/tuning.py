@@ -13,10 +13,10 @@ from statistics import fmean, median
 import pyarrow.csv
 
 import planktonray
-from benchmarks.common import DATA, WITHHELD, show, timed
+from benchmarks.common import DATA, VIT_S, WITHHELD, show, timed
 from planktonray.features.device import prepare_process
-from planktonray.pipeline.feature_sets import find_recipe
-from planktonray.sources.bins import read_bin
+from planktonray.pipeline.feature_sets import encoder_factory
+from planktonray.sources.ifcb.bins import read_bin
 from planktonray.sources.listing import list_source
 from planktonray.sources.locations import Reader
 from planktonray.store.storage import Store
@@ -36,8 +36,8 @@ def compare(work, name):
     timed("extract", *store, "--labels", DATA / f"{name}.zip")
     unknown = ("--unknown", ",".join(UNKNOWN[name]))
 
-    def measure(features):
-        result = answer("evaluate", *store, *unknown, "--features", features, "--json")
+    def measure(features, *options):
+        result = answer("evaluate", *store, *unknown, "--features", features, *options, "--json")
         return [result[key] for key in MEASURES]
 
     header, rows = ("features", *MEASURES, "minutes"), []
@@ -47,6 +47,8 @@ def compare(work, name):
         show(name, header, rows[-1:], ".3f")
     if len(rows) > 1:
         rows.append(["mean", *map(fmean, list(zip(*rows, strict=True))[1:])])
+    if name == "planktonset22":
+        rows.append(["the paper's bank", *measure(VIT_S, "--detector", "ocsvm"), None])
     rows.append(["compact", *measure("compact"), None])
     show(f"{name}, withholding {len(UNKNOWN[name])} classes", header, rows, ".3f")
 
@@ -56,7 +58,9 @@ def speed(work):
     prepare_process(1)
     store, bins = Store(work / "planktonset22"), list_source(str(DATA / "ifcb-bins"), ())
     images = [image for found in bins for image in read_bin(found.files, Reader()).images.values()]
-    encoders = {name: find_recipe(store, store.manifest(), name, None).build("cpu") for name in ("compact", "seed-0")}
+    encoders = {
+        name: encoder_factory(store, store.manifest(), name, None).build("cpu") for name in ("compact", "seed-0")
+    }
     rates = {name: [] for name in encoders}
     for name in [*encoders] * 5:
         started = time.perf_counter()

@@ -21,4 +21,4 @@ ENV HOME=/home/ray RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://1
 RUN echo '{}' > ray_bootstrap_config.yaml
 
 ARG FEATURES=compact
-RUN python -c "from planktonray.features.spec import *; build_encoder(parse_spec('$FEATURES'))"
+RUN python -c "from planktonray.features.encoders.interface import build_encoder; build_encoder('$FEATURES')"

@@ -9,9 +9,8 @@ if TYPE_CHECKING:
     from planktonray.api.monitoring import alerts, alerts_from_counts, report
     from planktonray.api.queries import files, sql, sql_stream, status, verify
     from planktonray.api.review import compare_banks, export, label, metadata, rank, similar
-    from planktonray.api.routines import retrain, site
-    from planktonray.api.stages import estimate, extract, run, score, train
-    from planktonray.api.tuning import tune
+    from planktonray.api.stages import estimate, extract, run, score, site
+    from planktonray.api.training import retrain, train, tune
     from planktonray.api.upkeep import optimize, use_bank
     from planktonray.cluster.session import session
     from planktonray.cluster.sizing import Resources
@@ -24,9 +23,8 @@ _MODULES = {
     "api.monitoring": "alerts alerts_from_counts report",
     "api.queries": "files sql sql_stream status verify",
     "api.review": "compare_banks export label metadata rank similar",
-    "api.routines": "retrain site",
-    "api.stages": "estimate extract run score train",
-    "api.tuning": "tune",
+    "api.stages": "estimate extract run score site",
+    "api.training": "retrain train tune",
     "api.upkeep": "optimize use_bank",
     "cluster.session": "session",
     "cluster.sizing": "Resources",

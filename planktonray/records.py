@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 Location = str | os.PathLike[str]  # a path or an fsspec URL
 Pixels = NDArray[np.uint8]  # (height, width) grey or (height, width, 3) colour
 Array = NDArray[Any]
+Row = dict[str, Any]  # of a query or a table, by column name
 
 ANOMALY = "anomaly"  # the class under which `populations` counts rejected images
 UNCLASSIFIED = "unclassified"  # means "nobody looked", so it is never a class
@@ -30,6 +31,13 @@ class Reject:
     stamp: str | None = None  # it is not read again while its stamp stays the same
 
 
+@dataclass(frozen=True)
+class Imported:
+    read: int
+    changed: int
+    waiting: int  # rows whose bin or image the store does not hold yet; they apply once it does
+
+
 class TaskMap(Protocol):
     """Yields `function(shared, item)` for every item, in order and possibly in parallel."""
 
@@ -37,7 +45,7 @@ class TaskMap(Protocol):
 
 
 @dataclass(frozen=True)
-class Crew:
+class WorkerContext:
     """One worker's place among those that train together. The defaults are for working alone."""
 
     device: str = "cpu"
@@ -45,7 +53,7 @@ class Crew:
     size: int = 1
     resumed: bytes | None = None  # the last checkpoint
     save: Callable[[Callable[[], bytes]], None] = lambda checkpoint: None  # every worker calls it together
-    tell: Callable[[Any], None] = lambda news: None  # the driver
+    report: Callable[[Any], None] = lambda message: None  # to the driver
 
 
 def serial_map(function: Callable[[Any, Any], Any], shared: Any, items: Iterable[Any]) -> Iterable[Any]:

@@ -4,7 +4,9 @@ from types import SimpleNamespace
 
 import fsspec
 import pytest
+import torch
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 import planktonray
 from planktonray.cluster.private import environment
@@ -15,6 +17,18 @@ from tests.support.world import TINY, copy_store, make_archive, make_labels, tin
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 os.environ.pop("PLANKTONRAY_STORE", None)
+if "PYTEST_XDIST_WORKER" in os.environ:  # the other process needs the other core
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    threadpool_limits(1)
+    torch.set_num_threads(1)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """In parallel, one process takes all tests of the shared cluster and starts first. Other modules stay whole."""
+    items.sort(key=lambda item: "cluster" not in item.fixturenames)
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("cluster" if "cluster" in item.fixturenames else item.path.stem))
 
 
 @pytest.fixture(scope="session")
@@ -52,11 +66,11 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def site(cluster, tiny, tmp_path_factory):
+def site(tiny, tmp_path_factory):
     """An undisturbed run over six bins in two years and four labelled classes. Tests only read it."""
     folder = tmp_path_factory.mktemp("site")
     bins, labels = make_archive(folder / "archive"), make_labels(folder / "labels")
-    result = planktonray.run(folder / "store", folder / "archive", labels=labels, address=cluster, **tiny)
+    result = planktonray.run(folder / "store", folder / "archive", labels=labels, **tiny)
     return SimpleNamespace(store=folder / "store", archive=folder / "archive", labels=labels, bins=bins, run=result)
 
 

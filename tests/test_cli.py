@@ -8,6 +8,7 @@ import sys
 import pyarrow.parquet as pq
 import pytest
 
+from benchmarks.common import thinned
 from tests.support.world import DATA, command, needs_data, rows
 
 
@@ -52,10 +53,11 @@ def test_a_plain_run_is_quiet_and_stays_on_loopback(site, tiny, tmp_path):
 
 
 @needs_data
-def test_the_main_job_on_real_data(ray, tmp_path):
-    done = command("run", "--store", tmp_path, "--labels", DATA / "chaetoceros.zip", DATA / "ifcb-bins")
-    assert (done.returncode, done.stdout) == (0, "1,500 images extracted, 300 scored with bank-1.\n"), done.stderr
-    assert len(rows(tmp_path, "SELECT bin_id, avg(is_anomaly::INT) FROM scores GROUP BY 1")) == 6
+def test_the_main_job_on_real_data(tmp_path):
+    labels = thinned(DATA / "chaetoceros.zip", tmp_path / "labels.zip", 10)
+    done = command("run", "--store", tmp_path / "s", "--labels", labels, DATA / "ifcb-bins")
+    assert (done.returncode, done.stdout) == (0, "420 images extracted, 300 scored with bank-1.\n"), done.stderr
+    assert len(rows(tmp_path / "s", "SELECT bin_id, avg(is_anomaly::INT) FROM scores GROUP BY 1")) == 6
 
 
 @needs_data

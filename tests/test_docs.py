@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 from contextlib import chdir
+from dataclasses import replace
 from datetime import datetime
 
 import pytest
@@ -12,8 +13,8 @@ from typer.testing import CliRunner
 
 import planktonray
 from planktonray.cli import load_app
-from planktonray.features import spec
-from planktonray.features.descriptors import encoders
+from planktonray.features.encoders import descriptors as encoders
+from planktonray.features.recipes import RECIPES
 from tests.support.world import ROOT, TINY, make_archive, make_labels
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -41,7 +42,7 @@ def folder(tiny, tmp_path_factory):
     (folder / "labels.csv").write_text(f"image_id,label\n{bins[0]}_00002,chain")
     (folder / "metadata.csv").write_text(f"pid,ml_analyzed\n{bins[1]},2.5")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(spec.DEFAULT_MODELS, "compact", TINY.partition(":")[2])
+        patch.setitem(RECIPES, "compact", replace(RECIPES["compact"], default_model=TINY.partition(":")[2]))
         patch.setitem(encoders._SAMPLES, "fisher", 2000)
         planktonray.run(folder / "s", folder / "raw", labels=folder / "labelled", weights=tiny["weights"])
         planktonray.evaluate(folder / "s")

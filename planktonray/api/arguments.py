@@ -2,27 +2,19 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from datetime import date, datetime, timedelta
-from typing import Any
+from typing import Any, TypedDict
 
-from planktonray.cluster.session import Cluster
+from planktonray.cluster.session import Cluster, ClusterOptions
 from planktonray.cluster.sizing import Resources
-from planktonray.detectors.settings import Settings
 from planktonray.errors import InputError
-from planktonray.features.spec import DEFAULT, members, parse_spec
-from planktonray.pipeline.progress import log
-from planktonray.pipeline.sampling import with_label_map
-from planktonray.pipeline.stock import Request
-from planktonray.pipeline.survey import Selection, Source
-from planktonray.pipeline.train import Training, training_of
+from planktonray.pipeline.request import Request, Selection, Source
 from planktonray.records import Location
-from planktonray.sources.label_map import read_label_map
 from planktonray.sources.locations import absolute, exists
-from planktonray.sources.tables import parse_time
-from planktonray.store.manifest import Manifest
+from planktonray.sources.tables.label_map import read_label_map
+from planktonray.sources.tables.parsing import parse_time
 from planktonray.store.storage import Store
 from planktonray.store.writer import Writer, writing
 
@@ -31,14 +23,53 @@ Years = str | int | Sequence[int] | None
 Names = str | Sequence[str]
 
 
+class SourceOptions(TypedDict, total=False):
+    """What `extract`, `estimate` and `run` read, and with what."""
+
+    labels: Locations
+    weights: Location | None
+    since: str | date | None
+    until: str | date | None
+    instruments: Names
+    skip_folders: Names | None
+    resources: Resources | None
+
+
+class BankOptions(TypedDict, total=False):
+    """Settings of a bank. None leaves one at its default."""
+
+    detector: str | None
+    accept: float | None
+    balanced: bool | None
+    contamination: float | None
+    components: int | None
+    max_per_class: int | None
+    seed: int | None
+
+
+class ExtractOptions(SourceOptions, ClusterOptions, total=False):
+    pass
+
+
+class TrainOptions(BankOptions, ClusterOptions, total=False):
+    pass
+
+
+def split_options(options: Mapping[str, Any], *kinds: type) -> list[Any]:
+    """Keyword arguments, as one dictionary for each of these TypedDicts."""
+    if unknown := [name for name in options if not any(name in kind.__annotations__ for kind in kinds)]:
+        raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+    return [{name: value for name, value in options.items() if name in kind.__annotations__} for kind in kinds]
+
+
 @contextmanager
-def job(store: Location, address: str | None, wait: float, create: bool = False) -> Iterator[tuple[Writer, Cluster]]:
+def job(store: Location, cluster_options: ClusterOptions, create: bool = False) -> Iterator[tuple[Writer, Cluster]]:
     opened = Store(store)
     if "/runtime_resources/working_dir_files/" in opened.location:
         raise InputError(
             "A Ray job runs in a temporary copy of its folder. Give the store as an absolute path or a URL."
         )
-    with writing(opened, create) as writer, Cluster(address, wait) as cluster:
+    with Cluster(**cluster_options) as cluster, writing(opened, create) as writer:
         yield writer, cluster
 
 
@@ -54,7 +85,7 @@ def locations(given: Locations) -> list[str]:
 
 def request(
     archives: Locations,
-    labels: Locations,
+    labels: Locations = (),
     weights: Location | None = None,
     since: str | date | None = None,
     until: str | date | None = None,
@@ -76,21 +107,6 @@ def request(
     return Request(sources, absolute(weights) if weights else None, selection, skipped, resources or Resources())
 
 
-def with_known_sources(asked: Request, manifest: Manifest) -> Request:
-    """With no source given, catch up on those that the store knows."""
-    if asked.sources:
-        return asked
-    if not manifest.sources:
-        raise InputError("Give an archive, or a labelled set with --labels.")
-    known = [Source(place, "archive" in roles, "labels" in roles) for place, roles in manifest.sources.items()]
-    for source in [source for source in known if not exists(source.location)]:
-        if source.archive:
-            raise InputError(f"The archive {source.location} is gone. Name the archives to catch up on.")
-        log.warning(f"The labelled set {source.location} is gone. Its labels stay as they are.")
-        known.remove(source)
-    return replace(asked, sources=tuple(known))
-
-
 def _bound(given: str | date | None, is_end: bool) -> datetime | None:
     """A year, month or day given as the end is included whole."""
     if given is None:
@@ -106,7 +122,9 @@ def _bound(given: str | date | None, is_end: bool) -> datetime | None:
         raise InputError(f"{text!r} is not a time. Write 2019, 2019-06, 2019-06-30 or 2019-06-30T12:00.") from None
     if not is_end:
         return start
-    return start + timedelta(days=1) if match[3] else (start + timedelta(days=31 if match[2] else 366)).replace(day=1)
+    if match[3]:
+        return start + timedelta(days=1)
+    return (start + timedelta(days=31 if match[2] else 366)).replace(day=1)
 
 
 def _instrument(text: str) -> str:
@@ -127,29 +145,7 @@ def years(given: Years) -> tuple[int, ...]:
     return tuple(sorted(found))
 
 
-def feature_set(manifest: Manifest, features: str | None) -> str:
-    """The set named, else that of the current bank, else the default."""
-    current = manifest.banks.get(manifest.current_bank or "")
-    text = features or (current.feature_set if current else DEFAULT)
-    tuned = {name.lower(): name for name, entry in manifest.feature_sets.items() if entry.tuning}
-    parts = (tuned.get(part.strip().lower()) or parse_spec(part, tuned.values()).name for part in members(text))
-    return "+".join(dict.fromkeys(parts))
-
-
-def training(manifest: Manifest, features: str | None, span: Years, inherit: bool = False, **chosen: Any) -> Training:
-    """With `inherit`, what is not chosen stays as in the current bank, if the features and detector do."""
-    name = feature_set(manifest, features)
-    tuned = name in manifest.feature_sets and manifest.feature_sets[name].tuning
-    base = Training(name, Settings("linear-svm" if len(members(name)) > 1 else "mahalanobis" if tuned else "ridge"))
-    chosen = {name: value for name, value in chosen.items() if value is not None}
-    if inherit and manifest.current_bank:
-        current = training_of(manifest.banks[manifest.current_bank])
-        if current.feature_set == base.feature_set and chosen.get("detector") in (None, current.settings.detector):
-            base = current
-    return Training(base.feature_set, replace(base.settings, **chosen), base.years if span is None else years(span))
-
-
 def use_label_map(writer: Writer, location: Location | None) -> None:
     """The store keeps the map until it is given another."""
     if location is not None:
-        writer.update(options=with_label_map(writer.manifest, read_label_map(absolute(location))).options)
+        writer.keep_option("label_map", read_label_map(absolute(location)))

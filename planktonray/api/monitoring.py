@@ -2,28 +2,30 @@
 
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Unpack
 
+from planktonray import defaults
 from planktonray.api import arguments
 from planktonray.api.arguments import Locations, job
+from planktonray.cluster.session import ClusterOptions
 from planktonray.errors import BusyError, InputError
 from planktonray.outputs.report import render_report
 from planktonray.outputs.results import replacing
-from planktonray.pipeline.alerts import Rules, alerts_are_current, announce, daily, rate_rows, update_alerts
-from planktonray.pipeline.train import find_bank
+from planktonray.pipeline.alerts.rows import Alert
+from planktonray.pipeline.alerts.stage import Rules, alerts_are_current, announce, daily, rate_rows, update_alerts
+from planktonray.pipeline.banks import find_bank
 from planktonray.records import Location
-from planktonray.sources.counts import read_counts, read_watch_list
 from planktonray.sources.locations import absolute
+from planktonray.sources.tables.counts import read_counts
+from planktonray.sources.tables.watch_list import read_watch_list
 from planktonray.store.storage import Store
 from planktonray.store.writer import Writer
-
-Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Alerts:
-    episodes: list[Row]  # oldest first
-    new: list[Row]  # those that no earlier `run` or `alerts` has shown
+    episodes: list[Alert]  # oldest first
+    new: list[Alert]  # those that no earlier `run` or `alerts` has shown
 
 
 def alerts(
@@ -33,24 +35,23 @@ def alerts(
     watch: Location | None = None,
     rule: str | None = None,
     limit: float | None = None,
-    address: str | None = None,
-    wait: float = 60,
+    **where: Unpack[ClusterOptions],
 ) -> Alerts:
     """A bank's episodes, brought up to date if it is the current one. The store keeps `watch`, `rule` and `limit`."""
     opened, new = Store(store), []
     manifest = opened.manifest()
     name = find_bank(manifest, bank)
-    stored = opened.read("alerts", manifest.select("alerts", name))
+    stored = opened.read_all(manifest, "alerts", name)
     outdated = not alerts_are_current(manifest) or False in stored["announced"].to_pylist()
     if any(choice is not None for choice in (watch, rule, limit)) or (name == manifest.current_bank and outdated):
-        with job(store, address, wait) as (writer, cluster):
+        with job(store, where) as (writer, cluster):
             use_rules(writer, watch, rule, limit)
             update_alerts(writer, cluster)
             new, stored = announce(writer), writer.read("alerts", name)
     return Alerts(stored.drop_columns("announced").to_pylist(), new)
 
 
-def alerts_from_counts(table: Location, *, rule: str | None = None, limit: float | None = None) -> list[Row]:
+def alerts_from_counts(table: Location, *, rule: str | None = None, limit: float | None = None) -> list[Alert]:
     """The rate rule on a table of images and anomalies for each bin or day. It needs no store."""
     rows = rate_rows(daily(read_counts(absolute(table))), _rate_rule(Rules(), rule, limit))
     return sorted(rows, key=lambda row: row["starts"])
@@ -61,7 +62,7 @@ def use_rules(writer: Writer, watch: Location | None, rule: str | None = None, l
     rules = _rate_rule(before, rule, limit)
     rules = rules if watch is None else replace(rules, watch=read_watch_list(absolute(watch)))
     if rules != before:
-        writer.update(options=writer.manifest.options | {"alerts": asdict(rules)})
+        writer.keep_option("alerts", asdict(rules))
 
 
 def _rate_rule(rules: Rules, rule: str | None, limit: float | None) -> Rules:
@@ -74,11 +75,11 @@ def _rate_rule(rules: Rules, rule: str | None, limit: float | None) -> Rules:
 
 def report(
     store: Location,
-    output: Location = "report.html",
+    output: Location = defaults.REPORT,
     *,
     archives: Locations = (),
     dashboard: str | None = None,
-    address: str | None = None,
+    **where: Unpack[ClusterOptions],
 ) -> str:
     """Write the report and return its path. `archives` are the new places of sources that have moved."""
     if dashboard and not dashboard.startswith(("https://", "http://")):
@@ -86,7 +87,7 @@ def report(
     opened = Store(store)
     if (manifest := opened.manifest()).current_bank and not alerts_are_current(manifest):
         # Beside a running job, show the episodes that are stored.
-        with suppress(BusyError), job(store, address, 60) as (writer, cluster):
+        with suppress(BusyError), job(store, where) as (writer, cluster):
             update_alerts(writer, cluster)
     page = render_report(opened, arguments.locations(archives), dashboard)
     with replacing(output) as file:

@@ -1,13 +1,12 @@
 """Reading a store. These need neither Ray nor torch, and never write."""
 
 from contextlib import AbstractContextManager
-from typing import Any
 
 import pyarrow as pa
 
 from planktonray.records import Location
 from planktonray.store import maintenance, query
-from planktonray.store.status import summarise
+from planktonray.store.status import Status, summarise
 from planktonray.store.storage import Store
 
 
@@ -22,7 +21,7 @@ def sql_stream(store: Location, select: str) -> AbstractContextManager[pa.Record
     return query.select(Store(store), select)
 
 
-def status(store: Location) -> dict[str, Any]:
+def status(store: Location) -> Status:
     return summarise(Store(store))
 
 

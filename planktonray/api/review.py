@@ -2,27 +2,32 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Unpack
 
 import pyarrow as pa
 
+from planktonray import defaults
 from planktonray.api import arguments
 from planktonray.api.arguments import Locations
-from planktonray.cluster.session import Cluster
+from planktonray.cluster.session import Cluster, ClusterOptions
 from planktonray.errors import InputError
-from planktonray.features.spec import members
+from planktonray.features.recipes import members
 from planktonray.outputs.class_scores import export_class_scores
 from planktonray.outputs.exports import export_ecotaxa, export_images
 from planktonray.outputs.rankings import rankings
-from planktonray.pipeline.imports import Imported, import_corrections, import_labels
+from planktonray.pipeline.banks import find_bank
+from planktonray.pipeline.feature_sets import find_feature_set
+from planktonray.pipeline.labels.imports import import_labels
+from planktonray.pipeline.metadata import import_corrections
 from planktonray.pipeline.pixels import Archive
 from planktonray.pipeline.similar import find_similar
-from planktonray.pipeline.train import find_bank
-from planktonray.records import ANOMALY, Location
-from planktonray.sources.label_files import plain_image_id, read_labels
+from planktonray.records import ANOMALY, Imported, Location
 from planktonray.sources.locations import absolute
-from planktonray.sources.metadata import read_metadata
+from planktonray.sources.tables.label_files import plain_image_id, read_labels
+from planktonray.sources.tables.metadata import read_metadata
 from planktonray.store import query
 from planktonray.store.database import connect
+from planktonray.store.query import require_column
 from planktonray.store.storage import Store
 from planktonray.store.writer import writing
 
@@ -50,7 +55,12 @@ def metadata(store: Location, table: Location) -> Imported:
 
 
 def similar(
-    store: Location, image_id: str, *, count: int = 20, features: str | None = None, address: str | None = None
+    store: Location,
+    image_id: str,
+    *,
+    count: int = defaults.LOOK_ALIKES,
+    features: str | None = None,
+    **where: Unpack[ClusterOptions],
 ) -> pa.Table:
     """The images whose vectors have the highest cosine to this one's, from all years."""
     if not 1 <= count <= 100_000:
@@ -58,14 +68,14 @@ def similar(
     opened = Store(store)
     manifest = opened.manifest()
     only = next(iter(manifest.feature_sets)) if len(manifest.feature_sets) == 1 else None
-    name, *others = members(arguments.feature_set(manifest, features or only))
+    name, *others = members(find_feature_set(manifest, features or only))
     if others and features:
         raise InputError("Look-alikes are found in one feature set, not in several fused.")
-    with Cluster(address) as cluster:
+    with Cluster(**where) as cluster:
         return find_similar(opened, cluster, name, plain_image_id(image_id), count)
 
 
-def rank(store: Location, select: str, *, top: int = 3, bank: str | None = None) -> pa.Table:
+def rank(store: Location, select: str, *, top: int = defaults.TOP_CLASSES, bank: str | None = None) -> pa.Table:
     """The `top` classes of each image whose `image_id` the query selects, the likeliest first."""
     if top < 1:
         raise InputError("Ask for 1 class or more.")
@@ -105,8 +115,7 @@ def export(
 
 
 def _bin_ids(selection: pa.RecordBatchReader) -> Iterator[str]:
-    if "bin_id" not in selection.schema.names:
-        raise InputError("The query must select a column named bin_id.")
+    require_column(selection, "bin_id")
     for batch in selection:
         yield from map(str, batch["bin_id"].unique().drop_null().to_pylist())
 
@@ -118,7 +127,7 @@ def compare_banks(store: Location, first: str, second: str) -> pa.Table:
     verdicts = []
     with connect(opened) as db:
         for name in (find_bank(manifest, first), find_bank(manifest, second)):
-            scores = db.scan("scores", manifest.select("scores", name))
+            scores = db.stored(manifest, "scores", name)
             verdicts.append(f"(SELECT image_id, if(is_anomaly, '{ANOMALY}', nearest_class) AS class FROM {scores})")
         pairs = db.table(f"""SELECT a.class, b.class, count(*) AS images
                              FROM {verdicts[0]} a JOIN {verdicts[1]} b USING (image_id)

@@ -1,148 +1,97 @@
-"""Extract, train and score, and `run`, which does all three."""
+"""Extract and score, and the routines that run every stage."""
 
-from dataclasses import dataclass
-from datetime import date
-from typing import Any
+from typing import Unpack
 
+from planktonray import defaults
 from planktonray.api import arguments
-from planktonray.api.arguments import Locations, Names, Years, job
-from planktonray.api.monitoring import use_rules
-from planktonray.cluster.session import Cluster
+from planktonray.api.arguments import (
+    ExtractOptions,
+    Locations,
+    SourceOptions,
+    job,
+    split_options,
+)
+from planktonray.api.monitoring import report, use_rules
+from planktonray.api.upkeep import optimize
+from planktonray.cluster.session import Cluster, ClusterOptions
 from planktonray.cluster.sizing import Resources
-from planktonray.pipeline import estimate as estimating
-from planktonray.pipeline import extract as extracting
 from planktonray.pipeline import score as scoring
-from planktonray.pipeline import train as training
-from planktonray.pipeline.alerts import announce, update_alerts
-from planktonray.pipeline.estimate import Estimate
-from planktonray.pipeline.extract import Extraction
-from planktonray.pipeline.progress import log
-from planktonray.pipeline.stock import Request
+from planktonray.pipeline.banks import find_bank
+from planktonray.pipeline.catch_up import Run, catch_up
+from planktonray.pipeline.extract import estimate as estimating
+from planktonray.pipeline.extract import stage as extracting
+from planktonray.pipeline.extract.estimate import Estimate
+from planktonray.pipeline.extract.stage import Extraction
+from planktonray.pipeline.feature_sets import find_feature_set
+from planktonray.pipeline.inventory.sync import with_known_sources
+from planktonray.pipeline.training.train import plan_training
 from planktonray.records import Location
+from planktonray.sources.locations import absolute
+from planktonray.sources.site import read_site
 from planktonray.store.storage import Store
 
 
-@dataclass(frozen=True)
-class Run:
-    extraction: Extraction
-    bank: str | None  # None while the store has no labels
-    scored: int
-    new_alerts: list[dict[str, Any]]
-
-
 def extract(
-    store: Location,
-    archives: Locations = (),
-    *,
-    labels: Locations = (),
-    features: str | None = None,
-    weights: Location | None = None,
-    since: str | date | None = None,
-    until: str | date | None = None,
-    instruments: Names = (),
-    skip_folders: Names | None = None,
-    resources: Resources | None = None,
-    address: str | None = None,
-    wait: float = 60,
+    store: Location, archives: Locations = (), *, features: str | None = None, **options: Unpack[ExtractOptions]
 ) -> Extraction:
     """Fill the feature store. An unreadable input raises nothing: it is in the result's `failed`."""
-    asked = arguments.request(archives, labels, weights, since, until, instruments, skip_folders, resources)
-    with job(store, address, wait, create=bool(asked.sources)) as (writer, cluster):
-        name = arguments.feature_set(writer.manifest, features)
-        return extracting.extract(writer, cluster, name, arguments.with_known_sources(asked, writer.manifest))
+    sources, where = split_options(options, SourceOptions, ClusterOptions)
+    request = arguments.request(archives, **sources)
+    with job(store, where, create=bool(request.sources)) as (writer, cluster):
+        name = find_feature_set(writer.manifest, features)
+        return extracting.extract(writer, cluster, name, with_known_sources(request, writer.manifest))
 
 
 def estimate(
-    store: Location,
-    archives: Locations = (),
-    *,
-    labels: Locations = (),
-    features: str | None = None,
-    address: str | None = None,
-    wait: float = 60,
-    **options: Any,
+    store: Location, archives: Locations = (), *, features: str | None = None, **options: Unpack[ExtractOptions]
 ) -> Estimate:
     """What `extract` with these arguments would cost. It writes nothing."""
-    asked, opened = arguments.request(archives, labels, **options), Store(store)
+    sources, where = split_options(options, SourceOptions, ClusterOptions)
+    request, opened = arguments.request(archives, **sources), Store(store)
     manifest = opened.manifest_or_empty()
-    with Cluster(address, wait) as cluster:
-        asked = arguments.with_known_sources(asked, manifest)
-        return estimating.estimate(opened, cluster, arguments.feature_set(manifest, features), asked)
+    with Cluster(**where) as cluster:
+        request = with_known_sources(request, manifest)
+        return estimating.estimate(opened, cluster, find_feature_set(manifest, features), request)
 
 
-def train(
-    store: Location,
-    *,
-    features: str | None = None,
-    detector: str | None = None,
-    years: Years = None,
-    bank: str | None = None,
-    accept: float | None = None,
-    balanced: bool | None = None,
-    contamination: float | None = None,
-    components: int | None = None,
-    max_per_class: int | None = None,
-    seed: int | None = None,
-    label_map: Location | None = None,
-    refit: bool = False,
-    address: str | None = None,
-    wait: float = 60,
-) -> str:
-    """Fit a bank, make it current and return its name."""
-    with job(store, address, wait) as (writer, cluster):
-        arguments.use_label_map(writer, label_map)
-        plan = arguments.training(
-            writer.manifest,
-            features,
-            years,
-            detector=detector,
-            accept=accept,
-            balanced=balanced,
-            contamination=contamination,
-            components=components,
-            max_per_class=max_per_class,
-            seed=seed,
-        )
-        extracting.extract(writer, cluster, plan.feature_set, Request())
-        name = training.train(writer, cluster, plan, bank, refit)
-        training.make_current(writer, name)
-        return name
-
-
-def score(store: Location, *, bank: str | None = None, address: str | None = None, wait: float = 60) -> int:
+def score(store: Location, *, bank: str | None = None, **where: Unpack[ClusterOptions]) -> int:
     """Score what the bank has not scored, and return how many images that was."""
-    with job(store, address, wait) as (writer, cluster):
-        return scoring.score(writer, cluster, training.find_bank(writer.manifest, bank))
+    with job(store, where) as (writer, cluster):
+        return scoring.score(writer, cluster, find_bank(writer.manifest, bank))
 
 
 def run(
     store: Location,
     archives: Locations = (),
     *,
-    labels: Locations = (),
     features: str | None = None,
     detector: str | None = None,
     accept: float | None = None,
     label_map: Location | None = None,
     watch: Location | None = None,
-    address: str | None = None,
-    wait: float = 60,
-    **options: Any,
+    **options: Unpack[ExtractOptions],
 ) -> Run:
-    """Extract, train, score and raise alerts: only what is missing. `options` are those of `extract`."""
-    asked = arguments.request(archives, labels, **options)
-    with job(store, address, wait, create=bool(asked.sources)) as (writer, cluster):
+    """Extract, train, score and raise alerts: only what is missing."""
+    sources, where = split_options(options, SourceOptions, ClusterOptions)
+    request = arguments.request(archives, **sources)
+    with job(store, where, create=bool(request.sources)) as (writer, cluster):
         arguments.use_label_map(writer, label_map)
         use_rules(writer, watch)
-        plan = arguments.training(writer.manifest, features, None, inherit=True, detector=detector, accept=accept)
-        asked = arguments.with_known_sources(asked, writer.manifest)
-        extraction = extracting.extract(writer, cluster, plan.feature_set, asked)
-        if writer.manifest.rows("labels") and not training.is_up_to_date(writer, plan):
-            training.make_current(writer, training.train(writer, cluster, plan))
-            writer.commit()
-        if not (bank := writer.manifest.current_bank):
-            log.warning("Nothing is scored, because the store has no labels. Give a labelled set with --labels.")
-            return Run(extraction, None, 0, [])
-        scored = scoring.score(writer, cluster, bank)
-        update_alerts(writer, cluster)
-        return Run(extraction, bank, scored, announce(writer))
+        training = plan_training(
+            writer.manifest, features, None, {"detector": detector, "accept": accept}, inherit=True
+        )
+        return catch_up(writer, cluster, training, request)
+
+
+def site(config: Location, *, address: str | None = None) -> Run:
+    """`run` with the sources and settings of a TOML file, then `optimize` and `report` if it asks for them."""
+    settings = read_site(absolute(config))
+    store, page, dashboard, tidy = (settings.pop(key, None) for key in ("store", "report", "dashboard", "optimize"))
+    resources = Resources(*(settings.pop(key, None) for key in ("actors", "threads", "gpus")))
+    where = ClusterOptions(address=address, wait=settings.pop("wait", defaults.WAIT_SECONDS))
+    result = run(store, resources=resources, **where, **settings)
+    if tidy:
+        optimize(store, **where)
+    if page:
+        report(store, page, dashboard=dashboard, **where)
+    return result

@@ -10,18 +10,18 @@ from importlib import import_module
 
 from typer import Typer
 
-from planktonray.cli.options import app
+from planktonray.cli.app import app
 from planktonray.errors import PlanktonrayError
+from planktonray.log import log
 
 
 def load_app() -> Typer:
-    for module in ("stages", "tuning", "measuring", "monitoring", "storage", "review", "routines"):
+    for module in ("stages", "training", "measuring", "monitoring", "storage", "review"):
         import_module(f"{__name__}.{module}")  # each adds its commands
     return app
 
 
 def main(arguments: list[str] | None = None) -> None:
-    log = logging.getLogger("planktonray")
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)
     gc.set_threshold(50_000)  # planning makes millions of small records, and no cycles

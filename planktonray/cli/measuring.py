@@ -6,31 +6,27 @@ from typing import Annotated, Any
 from typer import BadParameter, Option
 
 import planktonray
+from planktonray import defaults
 from planktonray.cli import options as o
-from planktonray.cli.options import app
+from planktonray.cli.app import command
+from planktonray.detectors.settings import SWEPT_DETECTORS
 
 
-@app.command()
+@command
 def evaluate(
     store: o.Store,
     features: o.Features = None,
-    detector: o.Detector = None,
     across_years: Annotated[
         bool, Option("--across-years", help="Train on each year, test on it and each later one.")
     ] = False,
     years: o.Years = None,
     unknown: o.Unknown = "",
-    accept: o.Accept = None,
-    contamination: o.Contamination = None,
-    components: o.Components = None,
-    max_per_class: o.MaxPerClass = None,
-    seed: o.Seed = None,
     label_map: o.LabelMap = None,
-    folds: o.Folds = 24,
-    refit_projection: o.RefitProjection = False,
     json: o.Json = False,
-    address: o.Address = None,
-    wait: o.Wait = 60,
+    *,
+    settings: o.BankSettings,
+    folding: o.Folding,
+    where: o.Cluster,
 ) -> None:
     """Fit a bank and measure it on the test images."""
     from planktonray.outputs.evaluations import evaluation_text
@@ -39,39 +35,33 @@ def evaluate(
     result = planktonray.evaluate(
         store,
         features=features,
-        detector=detector,
         across_years=across_years,
         years=years,
         unknown=unknown,
-        accept=accept,
-        contamination=contamination,
-        components=components,
-        max_per_class=max_per_class,
-        seed=seed,
         label_map=label_map,
-        folds=folds,
-        refit_projection=refit_projection,
-        address=address,
-        wait=wait,
+        **vars(settings),
+        **vars(folding),
+        **vars(where),
     )
     print(to_json(result, 2) if json else evaluation_text(result))
 
 
-@app.command()
+@command
 def sweep(
     store: o.Store,
     features: Annotated[list[str] | None, Option(help="Feature sets, with commas or repeated.")] = None,
-    detector: Annotated[list[str] | None, Option(help="Detectors. Default: the paper's four.")] = None,
-    contamination: Annotated[list[str] | None, Option(help="Default: 0.01,0.05,0.075,0.1,0.15.")] = None,
+    detector: Annotated[list[str] | None, Option(help=f"Default: {','.join(SWEPT_DETECTORS)}.")] = None,
+    contamination: Annotated[
+        list[str] | None, Option(help=f"Default: {','.join(map(str, defaults.SWEPT_CONTAMINATIONS))}.")
+    ] = None,
     components: Annotated[
         list[str] | None,
-        Option(help="PCA sizes, or none. Default: 50, then 10,20,100,200,none for the best detector."),
+        Option(help=f"PCA sizes, or none. Default: {defaults.COMPONENTS}, then others for the best detector."),
     ] = None,
-    folds: o.Folds = 24,
-    refit_projection: o.RefitProjection = False,
     json: o.Json = False,
-    address: o.Address = None,
-    wait: o.Wait = 60,
+    *,
+    folding: o.Folding,
+    where: o.Cluster,
 ) -> None:
     """Compare detectors, contamination, PCA sizes and feature sets on the validation images."""
     from planktonray.outputs.evaluations import sweep_text
@@ -86,10 +76,8 @@ def sweep(
     results = planktonray.sweep(
         store,
         features=features or (),
-        folds=folds,
-        refit_projection=refit_projection,
-        address=address,
-        wait=wait,
+        **vars(folding),
+        **vars(where),
         **given,
     )
     print(to_json(results, 2) if json else sweep_text(results))

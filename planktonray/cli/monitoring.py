@@ -1,16 +1,20 @@
 """alerts and report."""
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Option
 
 import planktonray
+from planktonray import defaults
 from planktonray.cli import options as o
-from planktonray.cli.options import app
+from planktonray.cli.app import EXIT_NEW_ALERT, command
+
+if TYPE_CHECKING:
+    from planktonray.pipeline.alerts.rows import Alert
 
 
-def episodes_text(episodes: list[dict[str, Any]]) -> str:
+def episodes_text(episodes: list["Alert"]) -> str:
     lines = []
     for one in episodes:
         amount = f" {one['per_ml']:,.3g} per mL." if one["per_ml"] is not None and one["kind"] == "rate" else ""
@@ -21,7 +25,7 @@ def episodes_text(episodes: list[dict[str, Any]]) -> str:
     return "\n".join(lines) or "No alert episodes."
 
 
-@app.command()
+@command
 def alerts(
     store: Annotated[str | None, Option(envvar="PLANKTONRAY_STORE", metavar="PATH_OR_URL", help="The store.")] = None,
     counts: Annotated[
@@ -35,8 +39,8 @@ def alerts(
     limit: Annotated[float | None, Option(help="Use the paper's rule with this many anomalies a day.")] = None,
     fail_on_new: o.FailOnNew = False,
     json: o.Json = False,
-    address: o.Address = None,
-    wait: o.Wait = 60,
+    *,
+    where: o.Cluster,
 ) -> None:
     """Show alert episodes."""
     from planktonray.outputs.results import to_json
@@ -46,18 +50,18 @@ def alerts(
             raise typer.BadParameter("--watch and --bank need a store; --counts runs the rate rule alone.")
         episodes = new = planktonray.alerts_from_counts(counts, rule=rule, limit=limit)
     elif store:
-        result = planktonray.alerts(store, bank=bank, watch=watch, rule=rule, limit=limit, address=address, wait=wait)
+        result = planktonray.alerts(store, bank=bank, watch=watch, rule=rule, limit=limit, **vars(where))
         episodes, new = result.episodes, result.new
     else:
         raise typer.BadParameter("Give --store or --counts.")
     print(to_json(episodes, 2) if json else episodes_text(episodes))
-    raise typer.Exit(o.EXIT_NEW_ALERT if fail_on_new and new else 0)
+    raise typer.Exit(EXIT_NEW_ALERT if fail_on_new and new else 0)
 
 
-@app.command()
+@command
 def report(
     store: o.Store,
-    output: Annotated[str, Option("--output", "-o", metavar="FILE")] = "report.html",
+    output: Annotated[str, Option("--output", "-o", metavar="FILE")] = defaults.REPORT,
     archives: o.MovedTo = None,
     dashboard: Annotated[str | None, Option(metavar="URL", help="Link ROIs to this IFCB Dashboard dataset.")] = None,
     address: o.Address = None,

@@ -7,13 +7,13 @@ import typer
 from typer import Argument, Option
 
 import planktonray
+from planktonray import defaults
 from planktonray.cli import options as o
-from planktonray.cli.options import app, log
+from planktonray.cli.app import EXIT_INPUTS_FAILED, command
+from planktonray.log import log
 
-Form = Annotated[Literal["table", "csv", "json"], Option("--format")]
 
-
-@app.command()
+@command
 def label(
     store: o.Store,
     sources: Annotated[
@@ -25,7 +25,7 @@ def label(
         print(f"{source}: {done.read:,} labels, of which {done.changed:,} are new or changed.")
 
 
-@app.command()
+@command
 def metadata(
     store: o.Store, table: Annotated[str, Argument(metavar="FILE", help="The Dashboard's metadata CSV.")]
 ) -> None:
@@ -34,13 +34,13 @@ def metadata(
     print(f"{done.read:,} bins, of which {done.changed:,} changed and {done.waiting:,} are not in the store yet.")
 
 
-@app.command()
+@command
 def similar(
     store: o.Store,
     image_id: Annotated[str, Argument(metavar="IMAGE_ID")],
-    count: Annotated[int, Option("--count", "-n")] = 20,
+    count: Annotated[int, Option("--count", "-n")] = defaults.LOOK_ALIKES,
     features: o.Features = None,
-    form: Form = "table",
+    form: o.Form = "table",
     address: o.Address = None,
 ) -> None:
     """Find an image's look-alikes across all years."""
@@ -50,13 +50,13 @@ def similar(
     write_result(found.to_reader(), form, sys.stdout.buffer)
 
 
-@app.command()
+@command
 def rank(
     store: o.Store,
     select: Annotated[str, Argument(metavar="SELECT", help="A query for image_id.")],
-    top: Annotated[int, Option(help="Classes for each image.")] = 3,
+    top: Annotated[int, Option(help="Classes for each image.")] = defaults.TOP_CLASSES,
     bank: o.Bank = None,
-    form: Form = "table",
+    form: o.Form = "table",
 ) -> None:
     """List the likeliest classes of some images."""
     from planktonray.outputs.results import write_result
@@ -64,7 +64,7 @@ def rank(
     write_result(planktonray.rank(store, select, top=top, bank=bank).to_reader(), form, sys.stdout.buffer)
 
 
-@app.command()
+@command
 def export(
     store: o.Store,
     form: Annotated[Literal["images", "ecotaxa", "h5"], Argument(metavar="images|ecotaxa|h5")],
@@ -81,17 +81,17 @@ def export(
     if done.unread:
         log.error(f"{len(done.unread):,} images could not be read, such as {done.unread[0]}.")
         log.error("If their source has moved, give its new place with --archive.")
-        raise typer.Exit(o.EXIT_INPUTS_FAILED)
+        raise typer.Exit(EXIT_INPUTS_FAILED)
 
 
-@app.command()
+@command
 def banks(
     store: o.Store,
     use: Annotated[str | None, Option(metavar="NAME", help="Make this bank current again.")] = None,
     compare: Annotated[
         tuple[str, str] | None, Option(metavar="A B", help="Count where two banks' verdicts differ.")
     ] = None,
-    form: Form = "table",
+    form: o.Form = "table",
 ) -> None:
     """List, compare and roll back banks."""
     import pyarrow as pa

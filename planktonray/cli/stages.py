@@ -1,22 +1,23 @@
-"""demo, run, extract, train and score."""
+"""demo, run, site, extract and score."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 import planktonray
+from planktonray import defaults
 from planktonray.cli import options as o
+from planktonray.cli.app import EXIT_NEW_ALERT, command, exit_if_failed
 from planktonray.cli.monitoring import episodes_text
-from planktonray.cli.options import app, exit_if_failed
 
 if TYPE_CHECKING:
-    from planktonray.api.stages import Run
+    from planktonray.pipeline.catch_up import Run
 
 
-@app.command()
+@command
 def demo(
-    folder: Annotated[str, Argument(metavar="[DIR]")] = "planktonray-demo",
+    folder: Annotated[str, Argument(metavar="[DIR]")] = defaults.DEMO_FOLDER,
     drift: Annotated[bool, Option("--drift", help="Let the optics worsen from year to year.")] = False,
     address: o.Address = None,
 ) -> None:
@@ -31,48 +32,35 @@ def demo(
     print(f"\n{episodes_text(result.episodes)}\n\nOpen the report: {result.report}")
 
 
-@app.command()
+@command
 def run(
     store: o.Store,
     archives: o.Archives = None,
-    labels: o.Labels = None,
-    features: o.Features = None,
+    *,
+    extraction: o.Extraction,
     detector: o.Detector = None,
     accept: o.Accept = None,
     label_map: o.LabelMap = None,
     watch: o.Watch = None,
     fail_on_new: o.FailOnNew = False,
-    weights: o.Weights = None,
-    since: o.Since = None,
-    until: o.Until = None,
-    instruments: o.Instruments = None,
-    skip_folders: o.SkipFolders = None,
-    actors: o.Actors = None,
-    threads: o.Threads = None,
-    gpus: o.Gpus = None,
-    address: o.Address = None,
-    wait: o.Wait = 60,
+    where: o.Cluster,
 ) -> None:
     """Extract, train and score: only what is missing."""
+    given = extraction.keywords() | vars(where)
     result = planktonray.run(
-        store,
-        archives or (),
-        labels=labels or (),
-        features=features,
-        detector=detector,
-        accept=accept,
-        label_map=label_map,
-        watch=watch,
-        weights=weights,
-        since=since,
-        until=until,
-        instruments=instruments or (),
-        skip_folders=skip_folders,
-        resources=planktonray.Resources(actors, threads, gpus),
-        address=address,
-        wait=wait,
+        store, archives or (), detector=detector, accept=accept, label_map=label_map, watch=watch, **given
     )
     finish_run(result, fail_on_new)
+
+
+@command
+def site(
+    config: Annotated[str, Argument(metavar="FILE", help="A TOML file of sources and settings.")],
+    fail_on_new: o.FailOnNew = False,
+    address: o.Address = None,
+) -> None:
+    """Catch up with the sources and settings of a TOML file."""
+    finish_run(planktonray.site(config, address=address), fail_on_new)
 
 
 def finish_run(result: "Run", fail_on_new: bool) -> None:
@@ -84,44 +72,24 @@ def finish_run(result: "Run", fail_on_new: bool) -> None:
         exit_if_failed(result.extraction.failed)
     finally:  # an episode is new only once, whereas a failure is reported again by the next run
         if fail_on_new and result.new_alerts:
-            raise Exit(o.EXIT_NEW_ALERT)
+            raise Exit(EXIT_NEW_ALERT)
 
 
-@app.command()
+@command
 def extract(
     store: o.Store,
     archives: o.Archives = None,
-    labels: o.Labels = None,
-    features: o.Features = None,
+    *,
+    extraction: o.Extraction,
     dry_run: Annotated[bool, Option("--dry-run", help="Report images, disk and hours; write nothing.")] = False,
-    weights: o.Weights = None,
-    since: o.Since = None,
-    until: o.Until = None,
-    instruments: o.Instruments = None,
-    skip_folders: o.SkipFolders = None,
-    actors: o.Actors = None,
-    threads: o.Threads = None,
-    gpus: o.Gpus = None,
-    address: o.Address = None,
-    wait: o.Wait = 60,
     json: o.Json = False,
+    where: o.Cluster,
 ) -> None:
     """Fill the feature store."""
     from planktonray.outputs.results import to_json
     from planktonray.outputs.status import size_text
 
-    given: dict[str, Any] = {
-        "labels": labels or (),
-        "features": features,
-        "weights": weights,
-        "since": since,
-        "until": until,
-        "instruments": instruments or (),
-        "skip_folders": skip_folders,
-        "resources": planktonray.Resources(actors, threads, gpus),
-        "address": address,
-        "wait": wait,
-    }
+    given = extraction.keywords() | vars(where)
     if not dry_run:
         result = planktonray.extract(store, archives or (), **given)
         summary = vars(result) | {"failed": len(result.failed)}
@@ -134,53 +102,12 @@ def extract(
     print(to_json(asdict(cost)) if json else f"{text}, {cost.hours:.3g} hours{speed}.")
 
 
-@app.command()
-def train(
-    store: o.Store,
-    features: o.Features = None,
-    detector: o.Detector = None,
-    years: o.Years = None,
-    bank: Annotated[str | None, Option(metavar="NAME", help="A name for the new bank.")] = None,
-    accept: o.Accept = None,
-    balanced: Annotated[
-        bool, Option("--balanced", help="Use the paper's threshold, where sensitivity equals specificity.")
-    ] = False,
-    contamination: o.Contamination = None,
-    components: o.Components = None,
-    max_per_class: o.MaxPerClass = None,
-    seed: o.Seed = None,
-    label_map: o.LabelMap = None,
-    refit: Annotated[bool, Option("--refit", help="Fit everything anew, even if only classes were added.")] = False,
-    address: o.Address = None,
-    wait: o.Wait = 60,
-) -> None:
-    """Fit a bank and make it current."""
-    name = planktonray.train(
-        store,
-        features=features,
-        detector=detector,
-        years=years,
-        bank=bank,
-        accept=accept,
-        balanced=balanced,
-        contamination=contamination,
-        components=components,
-        max_per_class=max_per_class,
-        seed=seed,
-        label_map=label_map,
-        refit=refit,
-        address=address,
-        wait=wait,
-    )
-    print(name)
-
-
-@app.command()
+@command
 def score(
     store: o.Store,
     bank: o.Bank = None,
-    address: o.Address = None,
-    wait: o.Wait = 60,
+    *,
+    where: o.Cluster,
 ) -> None:
     """Score what the bank has not scored."""
-    print(f"{planktonray.score(store, bank=bank, address=address, wait=wait):,} images scored.")
+    print(f"{planktonray.score(store, bank=bank, **vars(where)):,} images scored.")

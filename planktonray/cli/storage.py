@@ -8,11 +8,12 @@ import typer
 from typer import Argument, Option
 
 import planktonray
+from planktonray import defaults
 from planktonray.cli import options as o
-from planktonray.cli.options import app
+from planktonray.cli.app import command
 
 
-@app.command()
+@command
 def sql(
     store: o.Store,
     select: Annotated[
@@ -39,7 +40,7 @@ def sql(
             write_result(batches, form or (suffix if suffix in FORMATS else "csv"), file)
 
 
-@app.command()
+@command
 def status(store: o.Store, json: o.Json = False) -> None:
     """Show what the store holds and what failed."""
     from planktonray.outputs.results import to_json
@@ -49,7 +50,7 @@ def status(store: o.Store, json: o.Json = False) -> None:
     print(to_json(summary, 2) if json else status_text(summary))
 
 
-@app.command()
+@command
 def verify(store: o.Store, quick: Annotated[bool, Option("--quick", help="Compare sizes only.")] = False) -> None:
     """Check every committed file against the manifest."""
     problems = planktonray.verify(store, quick=quick)
@@ -57,19 +58,19 @@ def verify(store: o.Store, quick: Annotated[bool, Option("--quick", help="Compar
     raise typer.Exit(bool(problems))
 
 
-@app.command()
+@command
 def optimize(
     store: o.Store,
     grace_hours: Annotated[
         float, Option(min=0, help="Spare dead files this long, for queries that are still running.")
-    ] = 24,
-    address: o.Address = None,
-    wait: o.Wait = 60,
+    ] = defaults.GRACE_HOURS,
+    *,
+    where: o.Cluster,
 ) -> None:
     """Merge small files, and remove superseded and orphaned ones."""
     from planktonray.outputs.status import size_text
 
-    done = planktonray.optimize(store, grace_hours=grace_hours, address=address, wait=wait)
+    done = planktonray.optimize(store, grace_hours=grace_hours, **vars(where))
     print(
         f"{done.files_before:,} files are now {done.files_after:,}. "
         f"Removed {done.removed_files:,} dead files ({size_text(done.removed_bytes)})."

@@ -11,7 +11,7 @@ from planktonray.cluster.session import Cluster, own_errors
 from planktonray.cluster.sizing import Resources, Slot, count_slots
 from planktonray.errors import ClusterError
 
-_LIVES = 3  # deaths that one indivisible piece of work may cause
+_MOST_ATTEMPTS = 3  # deaths that one indivisible piece of work may cause
 
 
 class Work(Protocol):
@@ -156,7 +156,7 @@ class ActorPool:
                     ray.exceptions.OutOfMemoryError,
                     ray.exceptions.ObjectLostError,
                 ) as error:
-                    yield from self._bury(actor, str(error).strip().splitlines()[0])
+                    yield from self._replace_dead(actor, str(error).strip().splitlines()[0])
                     return
             if reference == actor.starting:
                 actor.starting, self._failed_starts = None, 0
@@ -164,17 +164,17 @@ class ActorPool:
                 del actor.calls[reference]
                 yield result
 
-    def _bury(self, actor: _Actor, reason: str) -> Iterator[Crashed]:
+    def _replace_dead(self, actor: _Actor, reason: str) -> Iterator[Crashed]:
         self.actors.remove(actor)
         self.cluster.ray.kill(actor.handle)
         if actor.starting is not None:
             self._failed_starts += 1
-            if self._failed_starts > _LIVES + len(self.actors):
+            if self._failed_starts > _MOST_ATTEMPTS + len(self.actors):
                 raise ClusterError(f"Actors die while they start, perhaps for lack of memory: {reason}")
         for call in actor.calls.values():
             if halves := call.work.halves():
                 self._retries.extend(_Call(half, 1) for half in halves)
-            elif call.deaths + 1 < _LIVES:
+            elif call.deaths + 1 < _MOST_ATTEMPTS:
                 self._retries.append(_Call(call.work, call.deaths + 1))
             else:
                 yield Crashed(call.work, reason)

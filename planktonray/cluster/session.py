@@ -11,8 +11,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from operator import length_hint
 from types import ModuleType
-from typing import Any
+from typing import Any, TypedDict
 
+from planktonray import defaults
 from planktonray.cluster.private import keeping_sigterm, private_ray, restore_home
 from planktonray.errors import ClusterError, PlanktonrayError
 
@@ -28,10 +29,17 @@ class Node:
     memory: float
 
 
+class ClusterOptions(TypedDict, total=False):
+    """The keyword arguments of every function that may use Ray."""
+
+    address: str | None
+    wait: float
+
+
 class Cluster(ExitStack):
     """The cluster at `address`, else at RAY_ADDRESS (which Ray sets in a job), else a private local one."""
 
-    def __init__(self, address: str | None = None, wait: float = 60) -> None:
+    def __init__(self, address: str | None = None, wait: float = defaults.WAIT_SECONDS) -> None:
         super().__init__()
         self.address = address or os.environ.get("RAY_ADDRESS") or "local"
         self.wait = wait  # seconds for an autoscaler to bring what a request needs
@@ -100,7 +108,8 @@ class Cluster(ExitStack):
                 yield result
                 # Where the number left is unknown, as many again are expected. The first seconds go on imports.
                 left = length_hint(items, done)
-                saved = spent / done * left * (1 - 1 / max(1, min(left, os.cpu_count() or 1)))
+                cores = max(1, min(left, os.cpu_count() or 1))
+                saved = spent / done * left * (1 - 1 / cores)
                 if spent > 2 and saved > _RAY_START_SECONDS:
                     break
         yield from self._map_as_tasks(function, shared, items)

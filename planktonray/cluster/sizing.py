@@ -38,9 +38,12 @@ def choose_slot(nodes: list[Node], resources: Resources, most: int) -> Slot:
         return Slot(resources.threads or (max(1, int(_CPUS_PER_GPU * gpus))), gpus)
     if gpus:
         return Slot(max(1, int(min(_CPUS_PER_GPU, *(node.cpus * gpus / node.gpus for node in usable)))), gpus)
-    each = -(-min(most, resources.actors or most) // len(usable))
-    threads = min(node.cpus // max(1, min(node.cpus, each, node.memory // _ACTOR_BYTES)) for node in usable)
-    return Slot(max(1, int(threads)), 0)
+    wanted_on_each = -(-min(most, resources.actors or most) // len(usable))
+
+    def actors_on(node: Node) -> float:
+        return max(1, min(node.cpus, wanted_on_each, node.memory // _ACTOR_BYTES))
+
+    return Slot(max(1, int(min(node.cpus // actors_on(node) for node in usable))), 0)
 
 
 def count_slots(nodes: list[Node], slot: Slot) -> int:

@@ -2,16 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from planktonray.detectors.sample import TEST, TRAIN, VAL, Sample
 from planktonray.detectors.thresholds import balanced_threshold
 from planktonray.detectors.trials import Outcome, unknown_scores
-from planktonray.records import Array
+from planktonray.records import Array, Row
 
-Row = dict[str, Any]
 _Z = 1.96
 _WITH_INTERVAL = ("sensitivity", "fnr", "misclassified", "specificity")
 _AT_CROSSING = (
@@ -41,9 +39,10 @@ def wilson(hits: int, total: int) -> tuple[float, float]:
 
 
 def auroc(known: Array, unknown: Array) -> float:
-    known = np.sort(known)
-    below = np.searchsorted(known, unknown, "left") + np.searchsorted(known, unknown, "right")
-    return float(1 - below.mean() / (2 * len(known)))
+    from sklearn.metrics import roc_auc_score
+
+    is_known = np.arange(len(known) + len(unknown)) < len(known)
+    return float(roc_auc_score(is_known, np.concatenate([known, unknown])))
 
 
 def _equal_classes(y: Array) -> Array:
@@ -79,14 +78,14 @@ def measure(sample: Sample, cell: Cell, outcomes: Sequence[Outcome]) -> list[Row
     known = rows & np.isin(y, full.class_ids)
     left_score, left_margin = (unknown_scores(outcomes, y, field) for field in ("score", "margin"))
     unknown = rows & ~np.isnan(left_score) & (True if cell.unknown is None else np.isin(y, cell.unknown))
-    unknown &= ~np.isin(y, sample.taught)
+    unknown &= ~np.isin(y, sample.tuned_classes)
     threshold = validation_threshold(sample, outcomes, cell.train_years)
     crossing = _balance(full, y, known, left_score, unknown)
     line, notes = threshold, []
-    if threshold is None and sample.taught and crossing:
+    if threshold is None and sample.tuned_classes and crossing:
         line = crossing[0]
         notes.append(_AT_CROSSING)
-    elif sample.taught and not unknown.any():
+    elif sample.tuned_classes and not unknown.any():
         notes.append(_NO_SPECIFICITY)
     # With no negatives to balance against, the monitoring threshold stands in.
     accepted = full.margin >= 0 if line is None else full.score >= line

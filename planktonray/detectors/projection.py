@@ -37,6 +37,13 @@ def fit_projection(x: Array, components: int) -> Arrays:
     return projection
 
 
+def standardise(scaling: Arrays, x: Array, in_place: bool = False) -> Array:
+    """By the `centre` and `spread` of each value."""
+    x = np.subtract(x, scaling["centre"], out=x if in_place else None)
+    x /= scaling["spread"]
+    return x
+
+
 def project(projection: Arrays, x: Array) -> Array:
-    standard = (x - projection["centre"]) / projection["spread"]
+    standard = standardise(projection, x)
     return standard @ projection["axes"] if "axes" in projection else standard

@@ -20,7 +20,7 @@ class Sample:
     split: Array
     year: Array  # 0 where unknown
     classes: list[str]
-    taught: tuple[int, ...] = ()  # classes that the backbone was tuned on, which can never count as unknown
+    tuned_classes: tuple[int, ...] = ()  # classes that the backbone was tuned on, which can never count as unknown
     widths: tuple[int, ...] = ()  # of the fused feature sets, which stand side by side in `x`
 
 
@@ -38,7 +38,7 @@ class Part:
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
+class TrainingSplit:
     """All that a bank may see. No test image and no image of a left-out class is in it."""
 
     class_ids: Array  # the bank's classes, as indices into the sample's
@@ -53,11 +53,13 @@ class Lesson:
         return len(self.class_ids) >= fewest_classes and len(self.val.rows) > 0
 
 
-def lesson(sample: Sample, years: Collection[int] | None = None, without: Collection[int] = ()) -> Lesson:
+def training_split(
+    sample: Sample, years: Collection[int] | None = None, without: Collection[int] = ()
+) -> TrainingSplit:
     usable = ~np.isin(sample.y, list(without)) & (True if years is None else np.isin(sample.year, list(years)))
     counts = np.bincount(sample.y[usable & (sample.split == TRAIN)], minlength=len(sample.classes))
     class_ids = np.flatnonzero(counts >= FEWEST_TRAINING_IMAGES)
     usable &= np.isin(sample.y, class_ids)
     rows = (np.flatnonzero(usable & (sample.split == split)) for split in (TRAIN, VAL))
     train, val = (Part(sample, part, np.searchsorted(class_ids, sample.y[part])) for part in rows)
-    return Lesson(class_ids, train, val)
+    return TrainingSplit(class_ids, train, val)

@@ -6,15 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from planktonray.detectors.bank import calibrate
-from planktonray.detectors.model import JOINT, fit_models
-from planktonray.detectors.projection import fit_projection
-from planktonray.detectors.sample import TRAIN, Sample, lesson
+from planktonray.detectors.model import fit_models
+from planktonray.detectors.sample import TRAIN, Sample, training_split
 from planktonray.detectors.settings import Settings
 from planktonray.detectors.thresholds import typical
 from planktonray.errors import InputError
 from planktonray.records import Array, serial_map
-
-MOST_FOLDS = 24
 
 
 @dataclass(frozen=True)
@@ -41,35 +38,33 @@ class Outcome:
 
 def with_folds(trial: Trial, sample: Sample, folds: int) -> list[Trial]:
     """The trial itself, then one for each fold of those classes that can stand in for unknown ones."""
-    class_ids = lesson(sample, trial.years, trial.withheld).class_ids.tolist()
-    untaught = [index for index in class_ids if index not in sample.taught]
-    count, fewest = min(folds, len(untaught)), max(settings.fewest_classes for settings in trial.grid)
+    class_ids = training_split(sample, trial.years, trial.withheld).class_ids.tolist()
+    untuned = [index for index in class_ids if index not in sample.tuned_classes]
+    count, fewest = min(folds, len(untuned)), max(settings.kind.fewest_classes for settings in trial.grid)
 
     def leaves_a_bank(left_out: tuple[int, ...]) -> bool:
-        return lesson(sample, trial.years, (*trial.withheld, *left_out)).makes_a_bank(fewest)
+        return training_split(sample, trial.years, (*trial.withheld, *left_out)).makes_a_bank(fewest)
 
-    groups = filter(leaves_a_bank, (tuple(untaught[fold::count]) for fold in range(count)))
+    groups = filter(leaves_a_bank, (tuple(untuned[fold::count]) for fold in range(count)))
     return [trial, *(replace(trial, left_out=group) for group in groups)]
 
 
 def run_trial(sample: Sample, trial: Trial) -> list[Outcome]:
-    taught = lesson(sample, trial.years, (*trial.withheld, *trial.left_out))
-    projection = None
-    if not trial.refit_projection and any(settings.detector not in JOINT for settings in trial.grid):
-        projection = fit_projection(lesson(sample, trial.years, trial.withheld).train.x, trial.grid[0].components)
+    split = training_split(sample, trial.years, (*trial.withheld, *trial.left_out))
+    projection_rows = None if trial.refit_projection else training_split(sample, trial.years, trial.withheld).train
     held_out = sample.x[sample.split != TRAIN]
     outcomes = []
-    for settings, model in zip(trial.grid, fit_models(taught, trial.grid, serial_map, projection), strict=True):
-        bank = calibrate(model, taught, settings.accept)
+    for settings, model in zip(trial.grid, fit_models(split, trial.grid, serial_map, projection_rows), strict=True):
+        bank = calibrate(model, split, settings.accept)
         nearest, scores = model.nearest(held_out)
-        # A joint detector's scale moves with its set of classes, so each bank is put on its own footing.
-        zero, unit = typical(model.nearest(taught.val.x)[1]) if settings.detector in JOINT else (0.0, 1.0)
+        # Where the scale moves with the set of classes, each bank is put on its own footing.
+        zero, unit = (0.0, 1.0) if settings.kind.fixed_scale else typical(model.nearest(split.val.x)[1])
         margin = bank.margin(nearest, scores)
         outcomes.append(
             Outcome(
                 trial.left_out,
-                taught.class_ids,
-                taught.class_ids[nearest],
+                split.class_ids,
+                split.class_ids[nearest],
                 (scores - zero) / unit,
                 margin,
                 zero,

@@ -3,17 +3,17 @@
 import numpy as np
 import scipy
 
-from planktonray.detectors.projection import principal_axes, spread
+from planktonray.arrays import squared_lengths, unit_rows
+from planktonray.detectors.projection import principal_axes, spread, standardise
 from planktonray.detectors.sample import Arrays
 from planktonray.records import Array
 
 _PCA_ROWS = 20_000
 
 
-def unit_rows(x: Array) -> Array:
-    """In place."""
-    x /= np.sqrt(np.einsum("ij,ij->i", x, x)).clip(1e-12)[:, None]
-    return x
+def to_sphere(scaling: Arrays, x: Array) -> Array:
+    """Standardised rows of length 1, in place."""
+    return unit_rows(standardise(scaling, x, in_place=True), in_place=True)
 
 
 def class_means(z: Array, y: Array) -> Array:
@@ -32,33 +32,28 @@ def fit_whitening(x: Array, y: Array, components: int, shrinkage: float) -> Arra
 
     `x` is standardised and scaled to unit rows in place, as `whiten` expects it.
     """
-    centre, deviation = class_means(x, y).mean(0), spread(x)
-    x -= centre
-    x /= deviation
-    unit_rows(x)
+    scaling = {"centre": class_means(x, y).mean(0), "spread": spread(x)}
+    to_sphere(scaling, x)
     axes = principal_axes(x[:: -(-len(x) // _PCA_ROWS)], components)
     z = x @ axes
-    outside = float(np.mean(1 - np.einsum("ij,ij->i", z, z)).clip(0))
+    outside = float(np.mean(1 - squared_lengths(z)).clip(0))
     z -= class_means(z, y)[y]
     z *= np.sqrt(class_weights(y))[:, None]
     within = (z.T @ z).astype(np.float64) / len(z)
     shrinkage = max(shrinkage, min(0.9, axes.shape[1] / (4 * len(z))))  # few images support less
     floor = shrinkage * (np.trace(within) + outside) / x.shape[1] + 1e-9
     variances, directions = scipy.linalg.eigh(within, driver="evd")
-    return {
-        "centre": centre,
-        "spread": deviation,
+    outside_variance = outside / max(1, x.shape[1] - len(within))
+    return scaling | {
         "axes": (axes @ directions).astype(np.float32),
         "gains": (((1 - shrinkage) * variances.clip(0) + floor) ** -0.5).astype(np.float32),
-        "outside_gain": np.array(
-            [1 / ((1 - shrinkage) * outside / max(1, x.shape[1] - len(within)) + floor)], np.float32
-        ),
+        "outside_gain": np.array([1 / ((1 - shrinkage) * outside_variance + floor)], np.float32),
     }
 
 
 def whiten(whitening: Arrays, x: Array) -> tuple[Array, Array]:
     """The whitened components of unit rows, and the squared whitened length of the rest."""
     z = x @ whitening["axes"]
-    outside = (1 - np.einsum("ij,ij->i", z, z)).clip(0) * whitening["outside_gain"]
+    outside = (1 - squared_lengths(z)).clip(0) * whitening["outside_gain"]
     z *= whitening["gains"]
     return z, outside

@@ -1,4 +1,4 @@
-"""An emerging group: doubtful images that resemble each other and nothing seen before.
+"""An emerging group: low-margin images that resemble each other and nothing seen before.
 
 If nothing is new, the nearest neighbours of today's anomalies are spread over the past and the labelled
 images in proportion. If they are nearly all recent, something has arrived.
@@ -10,8 +10,9 @@ from datetime import date
 
 import numpy as np
 
+from planktonray.arrays import unit_rows
 from planktonray.monitor.episodes import Episode, merge_days
-from planktonray.monitor.summaries import DaySummary, class_moments, unit
+from planktonray.monitor.summaries import DaySummary, class_moments
 from planktonray.records import Array
 
 _WINDOWS, _FULL_DAYS = (1, 3, 7, 14), 40  # sampled days
@@ -31,8 +32,8 @@ def group_episodes(
     residuals = labelled - class_moments(labelled.astype(np.float32), classes, classes.max() + 1)[2][classes]
     variances, axes = np.linalg.eigh(residuals.T @ residuals)
     whiten = (axes / np.sqrt(variances.clip(0) + 0.1 * variances.mean() + 1e-9)).astype(np.float32)
-    days = [replace(day, vectors=unit(day.vectors @ whiten).astype(np.float16)) for day in days]
-    labelled = unit(labelled @ whiten)
+    days = [replace(day, vectors=unit_rows(day.vectors @ whiten).astype(np.float16)) for day in days]
+    labelled = unit_rows(labelled @ whiten)
     ends = (end for end, day in enumerate(days, 1) if day.day >= since)
     return merge_days([_find(days[:end], labelled) if end > _FEWEST_DAYS else None for end in ends])
 
@@ -41,7 +42,7 @@ def _find(days: Sequence[DaySummary], labelled: Array) -> Episode | None:
     from scipy.special import bdtrc
 
     today = days[-1]
-    seeds = np.flatnonzero(today.doubtful_scores < _SEEDS_BELOW)
+    seeds = np.flatnonzero(today.low_margin_scores < _SEEDS_BELOW)
     older = max(1, _OLDER_IMAGES // max(1, len(days) - _FULL_DAYS))
     taken = [(age, day, day.vectors[: None if age < _FULL_DAYS else older]) for age, day in enumerate(reversed(days))]
     ages = np.concatenate(
@@ -59,9 +60,9 @@ def _find(days: Sequence[DaySummary], labelled: Array) -> Episode | None:
     counts, stream = np.array([day.counts for day in reversed(days[-_FULL_DAYS:])]), ages < len(days)
     best: tuple[float, int, int, int] = (1, 0, 0, 0)
     for window in (window for window in _WINDOWS if window <= len(days) - _FEWEST_DAYS):
-        # In a bloom of a known class, that class's doubtful images are mostly recent too.
+        # In a bloom of a known class, that class's low-margin images are mostly recent too.
         by_class = counts[:window].sum(0) / counts.sum(0).clip(1) * (ages[stream] < _FULL_DAYS).mean()
-        share = np.maximum((ages[stream] < window).mean(), by_class[today.doubtful_classes[seeds]])
+        share = np.maximum((ages[stream] < window).mean(), by_class[today.low_margin_classes[seeds]])
         recent = (ages[nearest] < window).cumsum(1)
         for k in (k for k in _NEIGHBOURS if k <= reach):
             # The wider neighbourhood shows how much of this region the labelled images fill.
@@ -72,8 +73,8 @@ def _find(days: Sequence[DaySummary], labelled: Array) -> Episode | None:
     if chance > _CHANCE:
         return None
     members = [seeds[seed], *(index for index in nearest[seed, :k] if ages[index] < window)]
-    ids = [image_id for _, day, _ in taken[:window] for image_id in day.doubtful_ids]
-    anomalies = int((np.concatenate([day.doubtful_scores for _, day, _ in taken[:window]])[members] < 0).sum())
+    ids = [image_id for _, day, _ in taken[:window] for image_id in day.low_margin_ids]
+    anomalies = int((np.concatenate([day.low_margin_scores for _, day, _ in taken[:window]])[members] < 0).sum())
     if anomalies < _FEWEST_ANOMALIES:
         return None
     summary = (
@@ -84,7 +85,7 @@ def _find(days: Sequence[DaySummary], labelled: Array) -> Episode | None:
     return Episode("group", today.day, today.day, today.day, len(members), 0, strength, summary, new, None, examples)
 
 
-def by_likeness(vectors: Array) -> list[Array]:
+def look_alike_groups(vectors: Array) -> list[Array]:
     """Indices in groups of look-alikes, the largest first and each with its most typical member first.
 
     Images that resemble fewer than two others form the last group, which may be empty.
@@ -93,7 +94,7 @@ def by_likeness(vectors: Array) -> list[Array]:
 
     if len(vectors) < 3:
         return [np.arange(len(vectors))]
-    vectors = unit(vectors)
+    vectors = unit_rows(vectors)
     numbers = fcluster(linkage(vectors, "average", "cosine").clip(0), _SAME_GROUP, "distance")
     sizes = np.bincount(numbers)
     groups = [np.flatnonzero(numbers == number) for number in np.argsort(-sizes, kind="stable") if sizes[number] >= 3]

@@ -3,11 +3,22 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import median
-from typing import Any
 
-Bin = dict[str, Any]
-# Column -> its name in words, and the relative and the absolute change that are worth a mention.
+
+@dataclass(frozen=True, slots=True)
+class InstrumentState:
+    """During one bin."""
+
+    settings: str | None  # JSON
+    brightness: float | None
+    ml_analyzed: float | None
+    inhibit_fraction: float | None
+    y_spread: float | None
+
+
+# Field -> its name in words, and the relative and the absolute change that are worth a mention.
 _MEASURES = {
     "brightness": ("background brightness", 0.03, 0),
     "ml_analyzed": ("mL per bin", 0.15, 0),
@@ -16,7 +27,7 @@ _MEASURES = {
 }
 
 
-def instrument_changes(before: Sequence[Bin], during: Sequence[Bin]) -> str:
+def instrument_changes(before: Sequence[InstrumentState], during: Sequence[InstrumentState]) -> str:
     if not before or not during:
         return "No raw bins to compare."
     changes = []
@@ -26,7 +37,9 @@ def instrument_changes(before: Sequence[Bin], during: Sequence[Bin]) -> str:
         if others := [value for value, _ in new[name].most_common(3) if value != usual]:
             changes.append(f"{name.replace('_', ' ')} {usual:g} to {' and '.join(f'{value:g}' for value in others)}")
     for column, (words, relative, absolute) in _MEASURES.items():
-        values = [[row[column] for row in bins if row[column] is not None] for bins in (before, during)]
+        values = [
+            [value for state in bins if (value := getattr(state, column)) is not None] for bins in (before, during)
+        ]
         if all(values):
             was, now = map(median, values)
             if abs(now - was) > max(relative * was, absolute):
@@ -34,9 +47,9 @@ def instrument_changes(before: Sequence[Bin], during: Sequence[Bin]) -> str:
     return f"Changed: {'; '.join(changes)}." if changes else "No change in settings, brightness or volume."
 
 
-def _settings(bins: Sequence[Bin]) -> dict[str, Counter[float]]:
+def _settings(bins: Sequence[InstrumentState]) -> dict[str, Counter[float]]:
     found: dict[str, Counter[float]] = defaultdict(Counter)
-    for text, count in Counter(row["settings"] for row in bins).items():
+    for text, count in Counter(state.settings for state in bins).items():
         for name, value in json.loads(text or "{}").items():
             found[name][value] += count
     return found

@@ -9,8 +9,9 @@ from datetime import date
 
 import numpy as np
 
+from planktonray.arrays import unit_rows
 from planktonray.monitor.episodes import Episode, merge_days
-from planktonray.monitor.summaries import DaySummary, unit
+from planktonray.monitor.summaries import DaySummary
 from planktonray.records import Array
 
 _WINDOWS, _REFERENCE_DAYS = (1, 3, 7), 60  # days on which the class was seen
@@ -63,7 +64,9 @@ def _shift(counts: Array, scatter: Array, means: Array, window: int) -> tuple[fl
     # Today must itself lean the new way, or a window would report a change for days after it had ended.
     leans = (means[-1] - centre) @ (recent - centre) > moved / 2
     scale = max(within, 1e-9)
-    strength = leans * min(moved / (_TIMES_EXPECTED * expected + 1e-9), (moved - expected) / (_LEAST_SHIFT * scale))
+    beyond_chance = moved / (_TIMES_EXPECTED * expected + 1e-9)
+    large_enough = (moved - expected) / (_LEAST_SHIFT * scale)
+    strength = min(beyond_chance, large_enough) if leans else 0
     if strength > 1:
         strength = min(strength, moved / (_rare_multiple(means[old] - centre) * expected + 1e-9))
     return float(strength), float(np.sqrt(moved / scale)), float(np.sqrt(expected / scale))
@@ -73,6 +76,6 @@ def _rare_multiple(strays: Array) -> float:
     """How many times its expectation a squared shift seldom exceeds. Days that vary in few directions need more."""
     from scipy.special import chdtri
 
-    cosines = (unit(strays) @ unit(strays).T)[np.triu_indices(len(strays), 1)]
+    cosines = (unit_rows(strays) @ unit_rows(strays).T)[np.triu_indices(len(strays), 1)]
     directions = 1 / max(float(cosines.var()), 1 / strays.shape[1])
     return float(chdtri(directions, _CHANCE) / directions)

@@ -7,8 +7,9 @@ with those of the few ordinary days before it, in units of how much such compari
 import math
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from statistics import median, pstdev
+from statistics import median
 
 from planktonray.monitor.episodes import LONGEST_PAUSE_DAYS, Day, Episode, merge_days
 
@@ -58,6 +59,54 @@ def _is_seasonal(today: Day, past: Sequence[Day]) -> bool:
     return near >= 2 and 2 * near > len(peaks)
 
 
+@dataclass(frozen=True)
+class _Rise:
+    """A day against its baseline, in log-odds."""
+
+    baseline: Sequence[Day]
+    level: float
+    size: float
+    sampling_variance: float
+    spread: float  # of such rises lately, beyond sampling
+    deviations: float
+
+
+def _measure_rise(days: Sequence[Day], ordinary: Sequence[Day], surprises: Sequence[float], in_event: bool) -> _Rise:
+    """Of the last of `days`."""
+    today, baseline = days[-1], _baseline(ordinary)
+    level, level_variance = _level(baseline)
+    size = _log_odds(today.count, today.images) - level
+    sampling = level_variance + _sampling_variance(today.count, today.images)
+    weight = len(surprises) / (len(surprises) + _PRIOR_DAYS)
+    spread = weight * 1.48 * median(surprises or [0]) + (1 - weight) * _PRIOR_SPREAD
+    wandering = 1 if in_event else _wandering(days, baseline)
+    return _Rise(baseline, level, size, sampling, spread, size / math.sqrt(spread**2 * wandering + sampling))
+
+
+def _wandering(days: Sequence[Day], baseline: Sequence[Day]) -> float:
+    """A factor on the variance. The level is free to wander during a gap that is long for this series."""
+    cadence = median((later.day - earlier.day).days for earlier, later in pairwise(days[-11:]))
+    age = (days[-1].day - baseline[len(baseline) // 2].day).days
+    return min(max(1, age / (cadence * len(baseline))), 4)
+
+
+def _starts_episode(rise: _Rise, days: Sequence[Day], ordinary: Sequence[Day], deviations: float) -> bool:
+    return (
+        rise.deviations > deviations
+        and rise.size > _SAMPLING_DEVIATIONS * math.sqrt(rise.sampling_variance)
+        and _stands_out(days[-1], rise.size, rise.baseline, ordinary)
+        and not _is_seasonal(days[-1], days[:-1])
+    )
+
+
+def _continues_episode(rise: _Rise, deviations: float) -> bool:
+    return rise.deviations > deviations * 2 / 3 and rise.size > math.log(_LEAST_RISE)
+
+
+def _is_too_thin_to_end(event: Sequence[Day], today: Day) -> bool:
+    return bool(event) and today.images * event[-1].count / event[-1].images < _FEWEST_ANOMALIES
+
+
 def rate_episodes(days: Sequence[Day], deviations: float = DEVIATIONS) -> list[Episode]:
     days = [day for day in days if day.images]
     ordinary: list[Day] = []  # days in alert stay out, so that a long event does not become its own baseline
@@ -68,39 +117,17 @@ def rate_episodes(days: Sequence[Day], deviations: float = DEVIATIONS) -> list[E
         pause = (today.day - days[index - 1].day).days if index else 0
         if event and (pause > LONGEST_PAUSE_DAYS or (today.day - event[0].day).days > _LONGEST_EPISODE_DAYS):
             ordinary, event = ordinary + event, []  # it has become the usual level
-        finding = None
+        finding, so_far = None, days[: index + 1]
         if len(ordinary) >= _WARM_UP_DAYS:
-            baseline = _baseline(ordinary)
-            level, level_variance = _level(baseline)
-            rise = _log_odds(today.count, today.images) - level
-            sampling = level_variance + _sampling_variance(today.count, today.images)
-            weight = len(surprises) / (len(surprises) + _PRIOR_DAYS)
-            spread = weight * 1.48 * median(surprises or [0]) + (1 - weight) * _PRIOR_SPREAD
-            # The level is free to wander during a gap that is long for this series.
-            cadence = median((b.day - a.day).days for a, b in pairwise(days[max(0, index - 10) : index + 1]))
-            gap = (
-                1 if event else max(1, (today.day - baseline[len(baseline) // 2].day).days / (cadence * len(baseline)))
-            )
-            z = rise / math.sqrt(spread**2 * min(gap, 4) + sampling)
-            if event:
-                alert = z > deviations * 2 / 3 and rise > math.log(_LEAST_RISE)
+            rise = _measure_rise(so_far, ordinary, surprises, bool(event))
+            if _continues_episode(rise, deviations) if event else _starts_episode(rise, so_far, ordinary, deviations):
+                finding = _finding(today, 1 / (1 + math.exp(-rise.level)), rise.deviations)
             else:
-                alert = (
-                    z > deviations
-                    and rise > _SAMPLING_DEVIATIONS * math.sqrt(sampling)
-                    and _stands_out(today, rise, baseline, ordinary)
-                    and not _is_seasonal(today, days[:index])
-                )
-            if alert:
-                finding = _finding(today, 1 / (1 + math.exp(-level)), z)
-            else:
-                surprises.append(abs(rise) * spread / math.sqrt(spread**2 + sampling))
+                surprises.append(abs(rise.size) * rise.spread / math.sqrt(rise.spread**2 + rise.sampling_variance))
         findings.append(finding)
         if finding:
             event.append(today)
-        elif (
-            not event or today.images * event[-1].count / event[-1].images >= _FEWEST_ANOMALIES
-        ):  # else too thin to tell
+        elif not _is_too_thin_to_end(event, today):
             ordinary.append(today)
             event = []
     return merge_days(findings)
@@ -126,30 +153,3 @@ def _finding(today: Day, usual: float, strength: float) -> Episode:
     fraction = today.count / today.images
     summary = f"{fraction:.1%} of {today.images:,} images are anomalous, against a usual {usual:.1%}."
     return Episode("rate", today.day, today.day, today.day, fraction, usual, strength, summary, today.count)
-
-
-def paper_episodes(days: Sequence[Day], limit: float | None = None) -> list[Episode]:
-    """The paper's sketch: a day's anomalies above `limit`, or else above their running mean plus three deviations."""
-    findings: list[Episode | None] = []
-    for index, today in enumerate(days):
-        past = [day.count for day in days[max(0, index - 30) : index]]
-        bound = limit if limit is not None else sum(past) / len(past) + 3 * pstdev(past) if len(past) >= 7 else math.inf
-        summary = f"{today.count:,} anomalies in a day, above the limit of {bound:,.0f}."
-        finding = Episode(
-            "rate", today.day, today.day, today.day, today.count, bound, today.count - bound, summary, today.count
-        )
-        findings.append(finding if today.count > bound else None)
-    return merge_days(findings)
-
-
-def watch_episodes(days: Sequence[Day], taxon: str, limit: float) -> list[Episode]:
-    """Days on which a known class exceeds the user's limit per mL."""
-    findings: list[Episode | None] = []
-    for today in days:
-        if today.per_ml is not None:
-            summary = f"{taxon} reached {today.per_ml:,.3g} images per mL, above the limit of {limit:g}."
-            finding = Episode(
-                "watch", today.day, today.day, today.day, today.per_ml, limit, today.per_ml, summary, today.count, taxon
-            )
-            findings.append(finding if today.per_ml > limit else None)
-    return merge_days(findings)

@@ -7,7 +7,7 @@ import numpy as np
 
 from planktonray.records import Array
 
-DOUBTFUL_BELOW = 1.5  # score; an unknown organism is often accepted, but seldom by much
+LOW_MARGIN = 1.5  # score; an unknown organism is often accepted, but seldom by much
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,9 +17,9 @@ class DaySummary:
     sampled: Array  # how many of its accepted images are behind the next two
     scatter: Array  # their summed squared distance from their mean
     means: Array
-    doubtful_ids: list[str]  # a sample of the anomalies and the barely accepted images, in random order
-    doubtful_classes: Array
-    doubtful_scores: Array
+    low_margin_ids: list[str]  # a sample of the anomalies and the barely accepted images, in random order
+    low_margin_classes: Array
+    low_margin_scores: Array
     vectors: Array
 
 
@@ -30,8 +30,3 @@ def class_moments(vectors: Array, classes: Array, count: int) -> tuple[Array, Ar
     np.add.at(means, classes, vectors)
     means /= sampled.clip(1)[:, None]
     return sampled, np.bincount(classes, ((vectors - means[classes]) ** 2).sum(1), count), means
-
-
-def unit(vectors: Array) -> Array:
-    vectors = vectors.astype(np.float32)
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-9)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-Row = dict[str, Any]
+from planktonray.pipeline.alerts.rows import Alert
+
 KIND_COLOURS = {"rate": "#c2410c", "morphology": "#7c3aed", "group": "#0f766e", "watch": "#b91c1c"}
 _CLASS_COLOURS = ("#4477aa", "#66ccee", "#228833", "#ccbb44", "#aa3377", "#332288", "#44aa99", "#999933")
 _STYLE: Any = {
@@ -24,7 +25,7 @@ _STYLE: Any = {
 }
 
 
-def timeline(rates: pa.Table, populations: pa.Table, episodes: Sequence[Row], unit: str) -> str:
+def timeline(rates: pa.Table, populations: pa.Table, episodes: Sequence[Alert], unit: str) -> str:
     """One instrument as a data URL. `rates` has day and fraction; `populations` day, class, rank and value."""
     import matplotlib
     from matplotlib.figure import Figure

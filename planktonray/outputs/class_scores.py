@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from planktonray.detectors.bank import Bank
 from planktonray.outputs.results import replacing
-from planktonray.pipeline.train import load_bank
+from planktonray.pipeline.banks import load_bank
 from planktonray.pipeline.vectors import files_holding, scored_vectors
 from planktonray.records import UNCLASSIFIED, Array
 from planktonray.sources.ids import BinId, parse_bin_id

@@ -5,26 +5,25 @@ import io
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from planktonray.monitor.groups import by_likeness
-from planktonray.monitor.summaries import unit
-from planktonray.pipeline.evidence import episode_images
+from planktonray.arrays import unit_rows
+from planktonray.monitor.groups import look_alike_groups
+from planktonray.pipeline.alerts.evidence import episode_images
+from planktonray.pipeline.alerts.rows import Alert
+from planktonray.pipeline.banks import load_space
 from planktonray.pipeline.pixels import Archive
-from planktonray.pipeline.train import load_likeness
 from planktonray.pipeline.vectors import scored_vectors
 from planktonray.records import Pixels
-from planktonray.sources.images import decode_image
+from planktonray.sources.files.images import decode_image
 from planktonray.store.database import Database
 from planktonray.store.manifest import Manifest
 from planktonray.store.views import scores_between
 from planktonray.store.writer import among
 
-Row = dict[str, Any]
 _FULL_EPISODES, _FULL_IMAGES = 20, 120  # the newest episodes get full sheets
 _BRIEF_EPISODES, _BRIEF_IMAGES = 200, 12  # which keeps ten years small enough to mail
 _EXEMPLARS, _THUMBNAIL = 6, (160, 96)
@@ -38,9 +37,9 @@ class Sheet:
     exemplars: list[str]
 
 
-def sheets_for(db: Database, manifest: Manifest, bank: str, episodes: Sequence[Row]) -> dict[str, list[Sheet]]:
+def sheets_for(db: Database, manifest: Manifest, bank: str, episodes: Sequence[Alert]) -> dict[str, list[Sheet]]:
     """By alert id. `episodes` are newest first."""
-    likeness, record = load_likeness(db.store, manifest, bank), manifest.banks[bank]
+    space, record = load_space(db.store, manifest, bank), manifest.banks[bank]
     chosen = {}
     for number, episode in enumerate(episodes[:_BRIEF_EPISODES]):
         full = number < _FULL_EPISODES
@@ -57,25 +56,23 @@ def sheets_for(db: Database, manifest: Manifest, bank: str, episodes: Sequence[R
     if not chosen:
         return {}
     every = pa.concat_tables(chosen.values()).group_by("image_id").aggregate([("time", "min")])
-    vectors = likeness.place(scored_vectors(db.store, manifest, bank, every.rename_columns({"time_min": "time"})))
+    vectors = space.transform(scored_vectors(db.store, manifest, bank, every.rename_columns({"time_min": "time"})))
     position = {image_id: index for index, image_id in enumerate(every["image_id"].to_pylist())}
-    exemplars, sheets = unit(likeness.vectors), dict[str, list[Sheet]]()
+    exemplars, sheets = unit_rows(space.vectors), dict[str, list[Sheet]]()
     for alert_id, rows in chosen.items():
         ids, classes = rows["image_id"].to_pylist(), rows["nearest_class"].to_pylist()
         own = vectors[[position[image_id] for image_id in ids]]
-        groups, sheets[alert_id] = by_likeness(own), []
+        groups, sheets[alert_id] = look_alike_groups(own), []
         for group in filter(len, groups):
-            closeness = exemplars @ unit(own[group]).mean(0)
+            closeness = exemplars @ unit_rows(own[group]).mean(0)
             votes = Counter(filter(None, (classes[index] for index in group)))
-            nearest = (
-                record.classes.index(votes.most_common(1)[0][0]) if votes else likeness.classes[closeness.argmax()]
-            )
-            best = [index for index in np.argsort(-closeness) if likeness.classes[index] == nearest][:_EXEMPLARS]
+            nearest = record.classes.index(votes.most_common(1)[0][0]) if votes else space.classes[closeness.argmax()]
+            best = [index for index in np.argsort(-closeness) if space.classes[index] == nearest][:_EXEMPLARS]
             sheet = Sheet(
                 [ids[index] for index in group],
                 group is not groups[-1],
                 record.classes[nearest],
-                [likeness.ids[i] for i in best],
+                [space.ids[i] for i in best],
             )
             sheets[alert_id].append(sheet)
     return sheets

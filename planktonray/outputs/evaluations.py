@@ -3,12 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 from planktonray.outputs.results import format_table
-from planktonray.pipeline.sweep import merit
+from planktonray.pipeline.training.sweep import merit
+from planktonray.records import Row
 
-Row = dict[str, Any]
 _RATES = ("sensitivity", "fnr", "specificity")
 
 
@@ -33,9 +32,10 @@ def evaluation_text(result: Row) -> str:
         lines = [_table(cells, "train_years", "test_year", "images", *_RATES, "accepted", "caught")]
         for cell in cells:
             new = [row["class"] for row in cell["classes"] if row.get("note")]
-            lines += [
-                f"{cell['train_years']} has no {', '.join(new)}, so in {cell['test_year']} it counts as unknown."
-            ] * bool(new)
+            if new:
+                lines.append(
+                    f"{cell['train_years']} has no {', '.join(new)}, so in {cell['test_year']} it counts as unknown."
+                )
         notes = defaultdict(list)
         for cell in cells:
             for note in re.split(r"(?<=\.) (?=[A-Z0-9])", cell["note"]) if cell["note"] else ():

@@ -10,15 +10,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from planktonray.errors import InputError
 from planktonray.outputs.results import FORMULA, replacing
 from planktonray.pipeline.pixels import Archive
-from planktonray.records import ANOMALY
+from planktonray.records import ANOMALY, Row
+from planktonray.sources.files.images import encode_png
 from planktonray.sources.ids import parse_name
-from planktonray.sources.images import encode_png
 from planktonray.sources.locations import os_errors, resolve
+from planktonray.store.query import require_column
 
-Row = dict[str, Any]
 _BATCH = 20_000
 _ECOTAXA_TEXT = 250  # characters
 _ECOTAXA_COLUMNS = {
@@ -37,8 +36,7 @@ def safe_name(text: str) -> str:
 
 
 def _with_pixels(selection: pa.RecordBatchReader, archive: Archive, unread: list[str]) -> Iterator[tuple[Row, Any]]:
-    if "image_id" not in selection.schema.names:
-        raise InputError("The query must select a column named image_id.")
+    require_column(selection, "image_id")
     seen: set[str] = set()
     for batch in selection:
         for start in range(0, len(batch), _BATCH):

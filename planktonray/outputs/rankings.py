@@ -5,21 +5,21 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from planktonray.errors import InputError
-from planktonray.pipeline.progress import log
-from planktonray.pipeline.train import load_bank
+from planktonray.detectors.settings import KINDS
+from planktonray.log import log
+from planktonray.pipeline.banks import load_bank
 from planktonray.pipeline.vectors import bank_vectors
 from planktonray.store.manifest import Manifest
+from planktonray.store.query import require_column
 from planktonray.store.storage import Store
 
 _BATCH_BYTES = 2**28
 
 
 def rankings(store: Store, manifest: Manifest, name: str, selection: pa.RecordBatchReader, top: int) -> pa.Table:
-    if "image_id" not in selection.schema.names:
-        raise InputError("The query must select a column named image_id.")
+    require_column(selection, "image_id")
     model = load_bank(store, manifest, name).model
-    value = "posterior" if model.detector == "linear-svm" else "class_score"
+    value = KINDS[model.detector].score_name
     schema = pa.schema({"image_id": pa.string(), "rank": pa.int32(), "class": pa.string(), value: pa.float32()})
     ids = selection.read_all()["image_id"].cast(pa.string()).drop_null().unique()
 

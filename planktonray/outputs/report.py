@@ -1,13 +1,13 @@
 """The report: one HTML file that needs no network."""
 
 from collections.abc import Sequence
-from typing import Any
 
+from planktonray.log import log
 from planktonray.outputs.charts import KIND_COLOURS, timeline
 from planktonray.outputs.contact_sheets import sheets_for, thumbnails
+from planktonray.pipeline.alerts.rows import Alert
 from planktonray.pipeline.pixels import Archive
-from planktonray.pipeline.progress import log
-from planktonray.records import ANOMALY
+from planktonray.records import ANOMALY, Row
 from planktonray.store.database import Database, connect
 from planktonray.store.manifest import Manifest
 from planktonray.store.status import summarise
@@ -15,7 +15,6 @@ from planktonray.store.storage import Store, new_id
 from planktonray.store.views import define_views
 from planktonray.store.writer import now
 
-Row = dict[str, Any]
 _NAMED_CLASSES, _SHOWN_REJECTS, _DAILY_UP_TO = 8, 200, 800
 
 
@@ -26,7 +25,8 @@ def render_report(store: Store, moved_to: Sequence[str] = (), dashboard: str | N
     bank = manifest.current_bank or ""
     with connect(store) as db:
         define_views(db, manifest, "populations", "alerts", "evaluations", "rejects")
-        episodes = db.rows("FROM alerts WHERE bank = $bank ORDER BY starts DESC, kind, alert_id", bank=bank)
+        newest_first = "FROM alerts WHERE bank = $bank ORDER BY starts DESC, kind, alert_id"
+        episodes: list[Alert] = db.table(newest_first, bank=bank).to_pylist()
         sheets = sheets_for(db, manifest, bank, episodes) if episodes else {}
         instruments = db.rows(f"""
             SELECT instrument, min(day) AS first, max(day) AS last, count(DISTINCT day) AS days, sum(images) AS images,
@@ -70,7 +70,7 @@ def render_report(store: Store, moved_to: Sequence[str] = (), dashboard: str | N
     )
 
 
-def _chart(db: Database, instrument: Row, episodes: list[Row]) -> str:
+def _chart(db: Database, instrument: Row, episodes: list[Alert]) -> str:
     name, own = instrument["instrument"], "FROM populations WHERE instrument IS NOT DISTINCT FROM $name"
     rates = db.table(f"SELECT day, fraction {own} AND class = '{ANOMALY}' ORDER BY day", name=name)
     period = "week" if instrument["days"] > _DAILY_UP_TO else "day"
@@ -87,7 +87,7 @@ def _chart(db: Database, instrument: Row, episodes: list[Row]) -> str:
         FROM periods JOIN ranks USING (class) WHERE value IS NOT NULL GROUP BY ALL""",
         name=name,
     )
-    unit = ("images per mL" if instrument["measured"] else "images a day") + ", by week" * (period == "week")
+    unit = ("images per mL" if instrument["measured"] else "images a day") + (", by week" if period == "week" else "")
     return timeline(rates, populations, [episode for episode in episodes if episode["instrument"] == name], unit)
 
 

@@ -72,7 +72,7 @@ def _write_table(batches: pa.RecordBatchReader, out: BinaryIO) -> None:
         rows += zip(*(column.to_pylist() for column in batch.slice(0, _SHOWN_ROWS + 1).columns), strict=True)
         if len(rows) > _SHOWN_ROWS:
             break
-    more = f"Only the first {_SHOWN_ROWS} rows are shown. --format csv gives all.\n" * (len(rows) > _SHOWN_ROWS)
+    more = f"Only the first {_SHOWN_ROWS} rows are shown. --format csv gives all.\n" if len(rows) > _SHOWN_ROWS else ""
     out.write(f"{format_table(batches.schema.names, rows[:_SHOWN_ROWS])}\n{more}".encode())
 
 

@@ -1,8 +1,6 @@
 """A store's status as text."""
 
-from typing import Any
-
-Row = dict[str, Any]
+from planktonray.store.status import Status
 
 
 def size_text(size: float) -> str:
@@ -13,7 +11,7 @@ def size_text(size: float) -> str:
     return f"{size:,.1f} TB"
 
 
-def status_text(status: Row) -> str:
+def status_text(status: Status) -> str:
     lines = [
         f"Store     {status['store']} ({status['files']:,} files, {size_text(status['bytes'])})",
         *(f"Source    {place} ({' and '.join(roles)})" for place, roles in status["sources"].items()),
@@ -26,8 +24,9 @@ def status_text(status: Row) -> str:
             for name, one in status["feature_sets"].items()
         ),
         *(
-            f"Bank      {name}{' (current)' * (name == status['current_bank'])}: {bank['settings']['detector']} on "
-            f"{bank['feature_set']}, {len(bank['classes'])} classes, {bank['scored']:,} images scored"
+            f"Bank      {name}{' (current)' if name == status['current_bank'] else ''}: "
+            f"{bank['settings']['detector']} on {bank['feature_set']}, "
+            f"{len(bank['classes'])} classes, {bank['scored']:,} images scored"
             for name, bank in status["banks"].items()
         ),
         f"Alerts    {status['alerts']:,}",

@@ -1,1 +1,1 @@
-"""One file for each stage: plan, skip finished work, run, commit."""
+"""The stages: plan, skip finished work, run, commit."""

@@ -4,29 +4,28 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from planktonray import defaults
 from planktonray.errors import ModelError
-from planktonray.features.spec import DESCRIPTORS, Encoder, build_encoder, learned_encoder, parse_spec
+from planktonray.features.encoders.interface import Encoder, build_encoder
+from planktonray.features.recipes import members, parse_spec, recipe_of
 from planktonray.store.manifest import FeatureSet, File, Manifest
 from planktonray.store.storage import Store
 from planktonray.store.writer import Writer
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """All that a worker needs to build the encoder."""
+class EncoderFactory:
+    """All that a worker needs to build a feature set's encoder."""
 
     name: str
     store: Store
     weights: str | None = None
     fingerprint: str | None = None  # of the vectors that the store already holds
-    model: File | bytes | None = None  # what was learned from the store's images
+    model: File | bytes = b""  # what was learned from the store's images
 
     def build(self, device: str) -> Encoder:
-        if self.model:
-            model = self.store.read_blob(self.model) if isinstance(self.model, File) else self.model
-            encoder = learned_encoder(self.name, model, device)
-        else:
-            encoder = build_encoder(parse_spec(self.name), device, self.weights)
+        learned = self.store.read_blob(self.model) if isinstance(self.model, File) else self.model
+        encoder = build_encoder(self.name, device, self.weights, learned)
         check_fingerprint(self.name, self.fingerprint, encoder.fingerprint)
         return encoder
 
@@ -39,13 +38,20 @@ def check_fingerprint(name: str, stored: str | None, found: str) -> None:
         )
 
 
-def find_recipe(store: Store, manifest: Manifest, name: str, weights: str | None) -> Recipe:
-    if not (known := manifest.feature_sets.get(name)):
-        return Recipe(name, store, None if name in DESCRIPTORS else weights)
-    model = next(iter(manifest.select("models", name)), None)
-    return Recipe(
-        name, store, None if model or name in DESCRIPTORS else weights or known.weights, known.fingerprint, model
-    )
+def find_feature_set(manifest: Manifest, features: str | None) -> str:
+    """The set named, else that of the current bank, else the default."""
+    current = manifest.banks.get(manifest.current_bank or "")
+    text = features or (current.feature_set if current else defaults.FEATURES)
+    tuned = {name.lower(): name for name, entry in manifest.feature_sets.items() if entry.tuning}
+    parts = (tuned.get(part.strip().lower()) or parse_spec(part, tuned.values()).name for part in members(text))
+    return "+".join(dict.fromkeys(parts))
+
+
+def encoder_factory(store: Store, manifest: Manifest, name: str, weights: str | None) -> EncoderFactory:
+    known = manifest.feature_sets.get(name)
+    weights = (weights or (known.weights if known else None)) if recipe_of(name).default_model else None
+    models = manifest.select("models", name)
+    return EncoderFactory(name, store, weights, known.fingerprint if known else None, models[0] if models else b"")
 
 
 def publish_model(writer: Writer, name: str, entry: FeatureSet, model: File, seen: pa.ChunkedArray) -> None:

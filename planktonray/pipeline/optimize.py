@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from planktonray.cluster.session import Cluster
 from planktonray.pipeline.progress import progress
-from planktonray.pipeline.visibility import tasks_for
+from planktonray.pipeline.visibility import check_visible
 from planktonray.store.maintenance import merge, plan_merges, remove_dead_files
 from planktonray.store.writer import Writer
 
@@ -19,9 +19,10 @@ class Optimization:
 
 def optimize(writer: Writer, cluster: Cluster, grace_hours: float) -> Optimization:
     before, merges = len(writer.manifest.files), list(plan_merges(writer.manifest))
-    tasks = tasks_for(cluster, writer.store, (file for groups in merges for file in groups[0]))
+    if merges:
+        check_visible(cluster, writer.store)
     with progress("Merging", len(merges), "files") as advance:
-        for old, new in tasks(merge, writer.store, merges):
+        for old, new in cluster.map(merge, writer.store, merges):
             writer.swap(old, new)
             advance(1)
             if writer.is_due:

@@ -1,24 +1,65 @@
 """Reading stored images back from the archive."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
+from typing import TypeVar
 
 import pyarrow as pa
 
 from planktonray.errors import InputError, UnreadableError
-from planktonray.pipeline.plan_images import image_job
-from planktonray.pipeline.reading import read_images
-from planktonray.pipeline.shards import ImageJob
 from planktonray.pipeline.vectors import files_holding
-from planktonray.records import Pixels
-from planktonray.sources.bins import BinFiles
+from planktonray.records import Pixels, Row
+from planktonray.sources.files import images
+from planktonray.sources.ids import parse_bin_id
+from planktonray.sources.ifcb.bins import BinFiles, read_rois
 from planktonray.sources.listing import FoundBin, list_source
 from planktonray.sources.locations import Reader
 from planktonray.sources.walk import Entry
 from planktonray.store.database import connect
 from planktonray.store.manifest import Manifest
 from planktonray.store.storage import Store
+
+
+@dataclass(frozen=True, slots=True)
+class ImageRef:
+    """Where an image's pixels are."""
+
+    image_id: str
+    roi: int | None
+    source: str
+    raw: BinFiles | None  # the bin that holds it, whose pixels win over the file's
+
+
+Ref = TypeVar("Ref", bound=ImageRef)
+
+
+def raw_bin_of(row: Row) -> BinFiles | None:
+    bin_id = parse_bin_id(row["bin_id"]) if row["roi_source"] else None
+    return BinFiles(bin_id, row["hdr_source"], row["adc_source"], row["roi_source"]) if bin_id else None
+
+
+def read_images(refs: Iterable[Ref], reader: Reader) -> Iterator[tuple[Ref, Pixels | Exception]]:
+    """Each image's pixels, or why there are none. Give them in order of bin, so that each bin is opened once."""
+    for raw, together in groupby(refs, lambda ref: ref.raw):
+        group = list(together)
+        held: dict[int, Pixels] = {}
+        fault: Exception = UnreadableError("its bin no longer holds it")
+        try:
+            held = read_rois(raw, [ref.roi for ref in group if ref.roi], reader) if raw else {}
+        except (UnreadableError, OSError) as error:
+            fault = error
+        for ref in group:
+            if ref.roi in held:
+                yield ref, held[ref.roi]
+            elif raw and ref.source == raw.roi:  # no exported file can stand in
+                yield ref, fault
+            else:
+                try:
+                    yield ref, images.decode_image(reader.read(ref.source, images.MAX_BYTES))
+                except (UnreadableError, OSError) as error:
+                    yield ref, error
 
 
 class Archive:
@@ -29,17 +70,17 @@ class Archive:
 
     def read(self, ids: Collection[str]) -> Iterator[tuple[str, Pixels | Exception]]:
         """In the order that is fastest to read."""
-        jobs = self.locate(ids)
-        for image_id in set(ids) - {job.facts["image_id"] for job in jobs}:
+        refs = self.locate(ids)
+        for image_id in set(ids) - {ref.image_id for ref in refs}:
             yield image_id, UnreadableError("the store has no such image")
         with Reader() as reader:
             lost = []
-            for job, pixels in read_images(jobs, reader):
+            for ref, pixels in read_images(refs, reader):
                 if isinstance(pixels, Exception) and self.moved_to:
-                    lost.append(self._relocated(job))
+                    lost.append(self._relocated(ref))
                 else:
-                    yield job.facts["image_id"], pixels
-            yield from ((job.facts["image_id"], pixels) for job, pixels in read_images(lost, reader))
+                    yield ref.image_id, pixels
+            yield from ((ref.image_id, pixels) for ref, pixels in read_images(lost, reader))
 
     def read_most(self, ids: Collection[str], warn: Callable[[str], None]) -> Iterator[tuple[str, Pixels]]:
         """For learning, which can spare a few images. If many are lost, so is a source."""
@@ -55,14 +96,14 @@ class Archive:
                 raise InputError(f"{message} If they have moved, give their new place with --labels.")
             warn(message)
 
-    def locate(self, ids: Collection[str]) -> list[ImageJob]:
+    def locate(self, ids: Collection[str]) -> list[ImageRef]:
         manifest = self.manifest
         with connect(self.store) as db:
             db.define(
                 wanted=pa.table({"image_id": pa.array(list(ids), pa.string())}),
                 images=db.scan("images", files_holding(manifest, "images", None, ids)),
                 bins=db.scan("bins", files_holding(manifest, "bins", None, ids)),
-                files=db.scan("files", manifest.select("files")),
+                files=db.stored(manifest, "files"),
             )
             rows = db.rows("""
                 SELECT i.* REPLACE (coalesce(f.source, i.source) AS source),
@@ -76,7 +117,7 @@ class Archive:
                 FROM files SEMI JOIN wanted USING (image_id) ANTI JOIN images USING (image_id)
                 ORDER BY roi_source, source, roi
             """)
-        return list(map(image_job, rows))
+        return [ImageRef(row["image_id"], row["roi"], row["source"], raw_bin_of(row)) for row in rows]
 
     @cached_property
     def _elsewhere(self) -> tuple[dict[str, BinFiles], dict[str, list[Entry]]]:
@@ -89,14 +130,14 @@ class Archive:
                 files.setdefault(item.name, []).append(item)
         return bins, files
 
-    def _relocated(self, job: ImageJob) -> ImageJob:
+    def _relocated(self, ref: ImageRef) -> ImageRef:
         bins, files = self._elsewhere
-        old = job.facts["source"]
-        if job.raw and (raw := bins.get(job.raw.id.text)):
-            return replace(job, raw=raw, facts=job.facts | {"source": raw.roi})
+        old = ref.source
+        if ref.raw and (raw := bins.get(ref.raw.id.text)):
+            return replace(ref, raw=raw, source=raw.roi)
         # The same name may stand for different images in different folders, so those must match as well.
         plain = old.replace(".zip!/", "/")
         same = [
             e for e in files.get(old.rpartition("/")[2], ()) if plain.endswith("/".join(("", *e.folders[-2:], e.name)))
         ]
-        return replace(job, facts=job.facts | {"source": same[0].location}) if len(same) == 1 else job
+        return replace(ref, source=same[0].location) if len(same) == 1 else ref

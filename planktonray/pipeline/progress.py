@@ -1,11 +1,12 @@
-"""Messages and progress bars, both on standard error."""
+"""Progress bars, on standard error."""
 
 import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-log = logging.getLogger("planktonray")
+from planktonray.log import log
+
 _LOG_SECONDS = 30
 
 

@@ -1,10 +1,9 @@
 """Keeping the `rejects` table in step with what has been read."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
 
 from planktonray.records import Reject
-from planktonray.store.schemas import rows_to_table
+from planktonray.store.schemas import records_to_table
 from planktonray.store.writer import Writer
 
 
@@ -14,4 +13,4 @@ def read_rejects(writer: Writer) -> list[Reject]:
 
 def replace_rejects(writer: Writer, outdated: Callable[[Reject], bool], new: Iterable[Reject]) -> None:
     rejects = {reject for reject in read_rejects(writer) if not outdated(reject)} | set(new)
-    writer.put("rejects", rows_to_table("rejects", map(asdict, sorted(rejects, key=repr))))
+    writer.put("rejects", records_to_table("rejects", sorted(rejects, key=repr)))

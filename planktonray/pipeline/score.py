@@ -9,16 +9,19 @@ import pyarrow as pa
 
 from planktonray.cluster.session import Cluster
 from planktonray.detectors.bank import Bank
-from planktonray.features.spec import members
-from planktonray.pipeline.progress import log, progress
-from planktonray.pipeline.train import load_bank
+from planktonray.features.recipes import members
+from planktonray.log import log
+from planktonray.pipeline.banks import load_bank
+from planktonray.pipeline.progress import progress
 from planktonray.pipeline.vectors import find_vectors, matrix
 from planktonray.pipeline.visibility import check_visible
 from planktonray.records import Array
+from planktonray.store import settled
 from planktonray.store.manifest import File, Manifest
 from planktonray.store.schemas import SCHEMAS
+from planktonray.store.settled import digest_of
 from planktonray.store.storage import Store
-from planktonray.store.writer import Writer, digest_of
+from planktonray.store.writer import Writer
 
 
 def score(writer: Writer, cluster: Cluster, bank: str) -> int:
@@ -28,8 +31,8 @@ def score(writer: Writer, cluster: Cluster, bank: str) -> int:
     _warn_of_lacking_vectors(manifest, bank)
     others = set(members(fused)) - {manifest.leader(fused)}
     beside = tuple(file for file in manifest.select("features") if file.owner in others)
-    stage, state = f"fusion {bank}", digest_of(sorted(file.path for file in beside))
-    may_fill_gaps = bool(others) and not writer.is_settled(stage, state)
+    stage, state = settled.fusion(bank), digest_of(sorted(file.path for file in beside))
+    may_fill_gaps = bool(others) and not settled.is_settled(manifest, stage, state)
     done = {file.part: file for file in manifest.select("scores", bank)}
 
     def is_pending(file: File) -> bool:
@@ -96,7 +99,7 @@ def _score_file(shared: tuple[Store, Manifest, str, Bank], file: File) -> list[F
             rows = rows.select(schema.names[:5])
             if not wanted[span].all():
                 rows, x = rows.filter(wanted[span]), x[wanted[span]]
-            nearest, margin = bank.judge(x)
+            nearest, margin = bank.predict(x)
             yield pa.table(
                 [*rows.columns, pa.repeat(name, len(x)), classes.take(nearest), margin, margin < 0], schema=schema
             )

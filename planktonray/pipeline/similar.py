@@ -4,11 +4,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from planktonray.arrays import unit_rows
 from planktonray.cluster.session import Cluster
 from planktonray.errors import InputError
-from planktonray.monitor.summaries import unit
 from planktonray.pipeline.vectors import files_holding, matrix, pick_vectors
-from planktonray.pipeline.visibility import tasks_for
+from planktonray.pipeline.visibility import check_visible
 from planktonray.records import Array
 from planktonray.store.database import connect
 from planktonray.store.manifest import File
@@ -26,7 +26,8 @@ def find_similar(store: Store, cluster: Cluster, feature_set: str, image_id: str
         raise InputError(f"The store has no {feature_set} vector for {image_id}.")
     files = manifest.select("features", feature_set)
     best = None
-    for found in tasks_for(cluster, store, files)(_search, (store, unit(query)[0], count + 1), files):
+    check_visible(cluster, store)
+    for found in cluster.map(_search, (store, unit_rows(query)[0], count + 1), files):
         best = _top([found] if best is None else [best, found], count + 1)
     assert best is not None
     ids = best["image_id"].to_pylist()
@@ -35,7 +36,7 @@ def find_similar(store: Store, cluster: Cluster, feature_set: str, image_id: str
             best=best,
             images=db.scan("images", files_holding(manifest, "images", None, ids)),
             scores=db.scan("scores", files_holding(manifest, "scores", manifest.current_bank or "", ids)),
-            labels=db.scan("labels", manifest.select("labels")),
+            labels=db.stored(manifest, "labels"),
         )
         return db.table(
             f"""SELECT image_id, similarity, i.time, label, nearest_class, is_anomaly, source

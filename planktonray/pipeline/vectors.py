@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from planktonray.features.spec import members
+from planktonray.features.recipes import members
 from planktonray.records import Array, TaskMap, serial_map
 from planktonray.sources.ids import parse_name
 from planktonray.store.manifest import File, Manifest, covering

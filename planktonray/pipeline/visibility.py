@@ -1,29 +1,18 @@
-"""Handing work to the cluster, after catching a store or an archive that only the driver can see."""
+"""Catching a store or an archive that only the driver can see."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from planktonray.cluster.session import Cluster
 from planktonray.errors import InputError, StoreError
-from planktonray.records import TaskMap, serial_map
 from planktonray.sources.locations import exists
-from planktonray.store.manifest import File
 from planktonray.store.storage import Store
 
-_WORTH_RAY_BYTES = 2**30
 _ADVICE = "Use a path that every node has mounted, or an s3:// URL."
 
 
 def check_visible(cluster: Cluster, store: Store, sources: Sequence[str] = ()) -> None:
     if cluster.address != "local" or (not cluster.is_asleep and len(cluster.nodes()) > 1):
         cluster.on_each_node(_check, (store, store.versions()[-1], sources))
-
-
-def tasks_for(cluster: Cluster, store: Store, files: Iterable[File]) -> TaskMap:
-    """Ray tasks for work on these files, unless starting Ray would take longer than the work."""
-    if sum(file.bytes for file in files) < _WORTH_RAY_BYTES:
-        return serial_map
-    check_visible(cluster, store)
-    return cluster.map
 
 
 def require_visible(store: Store, where: str, version: int = 0) -> None:

@@ -4,13 +4,12 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from planktonray.records import Reject
-from planktonray.sources.bins import BinFiles
+from planktonray.sources.files.images import IMAGE_SUFFIXES
 from planktonray.sources.ids import BinId, parse_bin_id
+from planktonray.sources.ifcb.bins import BinFiles
 from planktonray.sources.locations import resolve
 from planktonray.sources.walk import Entry, walk
 
-SKIP_FOLDERS = ("skip", "beads", "bad")
-IMAGE_SUFFIXES = {"png", "jpg", "jpeg", "tif", "tiff", "bmp"}
 _TRIPLET = ("hdr", "adc", "roi")
 _ADC_LINE_BYTES = 170
 

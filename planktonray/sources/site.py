@@ -7,7 +7,7 @@ from datetime import date
 from typing import Any
 
 from planktonray.errors import InputError
-from planktonray.sources.tables import read_bytes
+from planktonray.sources.tables.parsing import read_bytes
 
 _PATHS = ("store", "archives", "labels", "label_map", "watch", "weights", "report")
 _LISTS = ("archives", "labels", "instruments", "skip_folders")

@@ -4,15 +4,16 @@ import glob
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from planktonray.errors import StoreError
-from planktonray.store.manifest import File
+from planktonray.store.manifest import File, Manifest
 from planktonray.store.schemas import SCHEMAS
-from planktonray.store.storage import Store
+from planktonray.store.storage import Store, new_id
 
 _SQL_TYPES = {
     "string": "VARCHAR",
@@ -53,6 +54,19 @@ class Database:
         paths = ", ".join(literal(glob.escape(self.store.url(file))) for file in files)
         return f"read_parquet([{paths}], hive_partitioning = false)"
 
+    def stored(self, manifest: Manifest, table: str, owner: str | None = None, raw: bool | None = None) -> str:
+        """SQL text that reads all of a stored table, or one owner's part of it."""
+        return self.scan(table, manifest.select(table, owner, raw))
+
+    def define_stored(self, manifest: Manifest, *tables: str) -> None:
+        self.define(**{table: self.stored(manifest, table) for table in tables})
+
+    def create(self, sql: str, **parameters: Any) -> "Relation":
+        """Keep a query's result, on disk if it is large."""
+        relation = Relation(self, f"t_{new_id()}")
+        self.execute(f"CREATE TABLE {relation} AS {sql}", **parameters)
+        return relation
+
     def define(self, **relations: str | pa.Table) -> None:
         """Name SQL text or Arrow tables for later queries."""
         for name, relation in relations.items():
@@ -78,6 +92,20 @@ class Database:
         """Stream a result. It runs on its own cursor, so it sees SQL views and tables but not Arrow ones."""
         for batch in self.connection.cursor().sql(sql).to_arrow_reader(size):
             yield _conform(pa.Table.from_batches([batch]), like)
+
+
+@dataclass(frozen=True)
+class Relation:
+    """A handle on a temporary table. In SQL text it stands for the table's name."""
+
+    db: Database
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+    def count(self) -> int:
+        return self.db.value(f"SELECT count(*) FROM {self}")
 
 
 def _conform(rows: pa.Table, like: str | None) -> pa.Table:

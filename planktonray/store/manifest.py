@@ -3,12 +3,12 @@
 import json
 from bisect import bisect_left
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
 from planktonray.errors import StoreError
-from planktonray.features.spec import members
+from planktonray.features.recipes import members
 
 FORMAT = 2
 
@@ -57,8 +57,7 @@ class Manifest:
     banks: dict[str, BankRecord] = field(default_factory=dict)
     current_bank: str | None = None
     sources: dict[str, list[str]] = field(default_factory=dict)  # location -> "archive", "labels"
-    # Stage -> digest of the inputs that it last finished, so that a repeat is free.
-    settled: dict[str, str] = field(default_factory=dict)
+    settled: dict[str, str] = field(default_factory=dict)  # only settled.py reads and builds it
     # Superseded file -> when. Readers of an earlier manifest may still need it.
     retired: dict[str, float] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)  # settings that later runs keep
@@ -72,6 +71,10 @@ class Manifest:
 
     def rows(self, table: str, owner: str | None = None) -> int:
         return sum(file.rows for file in self.select(table, owner))
+
+    def only(self, *tables: str) -> "Manifest":
+        """A smaller one to send to workers."""
+        return replace(self, files=tuple(file for file in self.files if file.table in tables), retired={})
 
     def width(self, feature_set: str) -> int:
         """The length of its vectors. For `a+b` that is the sum."""

@@ -39,6 +39,11 @@ def select(store: Store, sql: str) -> Iterator[pa.RecordBatchReader]:
             raise InputError(str(error)) from None
 
 
+def require_column(selection: pa.RecordBatchReader, name: str) -> None:
+    if name not in selection.schema.names:
+        raise InputError(f"The query must select a column named {name}.")
+
+
 def _years_read(db: Database, manifest: Manifest, views: list[str], sql: str) -> dict[str, set[int | None]]:
     """Ask DuckDB's optimiser which years the query can touch, without opening a file.
 

@@ -125,6 +125,12 @@ SCHEMAS = {
 }
 
 
+def records_to_table(table: str, records: Iterable[Any]) -> pa.Table:
+    """From dataclasses whose fields are named as the columns."""
+    names = SCHEMAS[table].names
+    return rows_to_table(table, ({name: getattr(record, name, None) for name in names} for record in records))
+
+
 def rows_to_table(table: str, rows: Iterable[Mapping[str, Any]]) -> pa.Table:
     """Columns that a row does not name are null."""
     return pa.Table.from_pylist(list(rows), SCHEMAS[table])

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from dataclasses import asdict
-from typing import Any
+from typing import TypedDict
 
+from planktonray.records import Row
 from planktonray.store.database import connect
 from planktonray.store.storage import Store
 from planktonray.store.views import define_views
@@ -11,7 +12,25 @@ from planktonray.store.views import define_views
 _SHOWN_FAILURES = 20
 
 
-def summarise(store: Store) -> dict[str, Any]:
+class Status(TypedDict):
+    store: str
+    files: int
+    bytes: int
+    sources: dict[str, list[str]]
+    bins: dict[str, int]  # by status
+    images: int
+    labels: int
+    classes: int
+    feature_sets: dict[str, Row]
+    banks: dict[str, Row]
+    current_bank: str | None
+    alerts: int
+    failed: int
+    warnings: int
+    failures: list[Row]  # the first few
+
+
+def summarise(store: Store) -> Status:
     manifest = store.manifest()
     with connect(store) as db:
         define_views(db, manifest, "bins", "labels", "rejects")

@@ -158,6 +158,11 @@ class Store:
         empty = SCHEMAS[table].empty_table()
         return pa.concat_tables(chunks or [empty.select(columns) if columns else empty])
 
+    def read_all(
+        self, manifest: Manifest, table: str, owner: str | None = None, columns: Sequence[str] | None = None
+    ) -> pa.Table:
+        return self.read(table, manifest.select(table, owner), columns)
+
     def _manifest_path(self, version: int) -> str:
         return f"{self.root}/manifests/{version:012d}.json"
 
@@ -181,7 +186,7 @@ class Store:
                 os.remove(staged)
 
 
-class Rehearsal(Store):
+class DryRunStore(Store):
     """Reads the real store, and keeps what is written in a scratch folder."""
 
     def __init__(self, store: Store, scratch: str) -> None:

@@ -1,8 +1,7 @@
 """Changing a store. Committed files hold exactly the live rows, so a change rewrites the files it touches."""
 
-import hashlib
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -11,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from planktonray.store import settled
 from planktonray.store.lock import exclusive
 from planktonray.store.manifest import File, Manifest
 from planktonray.store.rollups import refresh_rollups
@@ -21,10 +21,6 @@ COMMIT_SECONDS = 30
 
 def now() -> datetime:
     return datetime.now(UTC).replace(tzinfo=None)
-
-
-def digest_of(*inputs: object) -> str:
-    return hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
 
 
 def among(column: pa.ChunkedArray, values: Collection[str] | pa.Array) -> pa.ChunkedArray:
@@ -56,14 +52,17 @@ class Writer:
         gone = {file.path for file in old}
         self.update(files=(*(file for file in self.manifest.files if file.path not in gone), *new))
 
-    def is_settled(self, stage: str, digest: str) -> bool:
-        return self.manifest.settled.get(stage) == digest
+    def settle(self, stage: settled.Stage, *digests: str) -> None:
+        self.update(settled=settled.with_stage(self.manifest, stage, *digests))
 
-    def settle(self, stage: str, digest: str) -> None:
-        self.update(settled=self.manifest.settled | {stage: digest})
+    def unsettle_images(self) -> None:
+        self.update(settled=settled.without_images(self.manifest))
 
-    def read(self, table: str, owner: str | None = None) -> pa.Table:
-        return self.store.read(table, self.manifest.select(table, owner))
+    def keep_option(self, name: str, value: object) -> None:
+        self.update(options=self.manifest.options | {name: value})
+
+    def read(self, table: str, owner: str | None = None, columns: Sequence[str] | None = None) -> pa.Table:
+        return self.store.read_all(self.manifest, table, owner, columns)
 
     def append(self, table: str, rows: pa.Table, **keys: Any) -> None:
         self.swap([], self.store.write(table, [rows], **keys))

@@ -11,6 +11,7 @@ from planktonray.synthetic.raw import write_bin
 from planktonray.synthetic.shapes import KNOWN, UNKNOWN, draw
 
 YEARS = (2021, 2022, 2023)
+START, END = datetime(2021, 1, 4, 12), datetime(2024, 1, 1)
 EVENT = (datetime(2023, 8, 1), datetime(2023, 9, 1))
 _IMAGES_PER_BIN, _LABELS_PER_CLASS_AND_YEAR = 30, 50
 
@@ -19,8 +20,8 @@ def generate(folder: Path, drift: bool = False, seed: int = 0) -> None:
     """Write `archive/` and `labels/<year>/<class>/`. With `drift`, the optics worsen from year to year."""
     random = np.random.default_rng(seed)
     wear = {year: drift * index / (len(YEARS) - 1) for index, year in enumerate(YEARS)}
-    time = datetime(YEARS[0], 1, 4, 12)
-    while time.year in YEARS:
+    time = START
+    while time < END:
         season = 2 * math.pi * time.timetuple().tm_yday / 365
         abundance = [
             _IMAGES_PER_BIN / len(KNOWN) * (1 + 0.7 * math.sin(season + 1.6 * index)) for index in range(len(KNOWN))

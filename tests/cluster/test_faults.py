@@ -6,16 +6,17 @@ import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 
 import planktonray
+from planktonray.cluster.private import environment
+from planktonray.cluster.session import Cluster
 from planktonray.errors import BusyError, StoreError
 from tests.support import kills
 from tests.support.ray_cluster import ray_cluster
 from tests.support.world import Pause, command, contents, rows, start, value, wait_for
-
-pytestmark = pytest.mark.usefixtures("ray")
 
 
 @pytest.fixture
@@ -44,13 +45,15 @@ def job(site, tiny, tmp_path):
             return planktonray.run(self.store, self.archive, labels=site.labels, **tiny)
 
         def check(self):
-            assert self.run().extraction.failed == []
+            """The rerun is small, so it needs no actors."""
+            with environment(RAY_ADDRESS=""), mock.patch.object(Cluster, "is_asleep", True):
+                assert self.run().extraction.failed == []
             assert contents(self.store) == contents(site.store)
 
     return Job()
 
 
-def test_a_killed_actor_a_second_job_and_queries_during_the_write(job, site):
+def test_a_killed_actor_a_second_job_and_queries_during_the_write(ray, job, site):
     pause = Pause(job.archive, site.bins[0])
     with ThreadPoolExecutor() as pool:
         running = pool.submit(job.run)
@@ -68,7 +71,7 @@ def test_a_killed_actor_a_second_job_and_queries_during_the_write(job, site):
     job.check()
 
 
-def test_a_bin_that_always_crashes_its_worker_fails_alone(job, site):
+def test_a_bin_that_always_crashes_its_worker_fails_alone(ray, job, site):
     (marker := job.archive / f"{site.bins[3]}.roi.crash").touch()
     (failure,) = job.run().extraction.failed
     assert failure.bin_id == site.bins[3] and "crashed" in failure.reason
@@ -77,7 +80,7 @@ def test_a_bin_that_always_crashes_its_worker_fails_alone(job, site):
     job.check()
 
 
-def test_a_schedulers_stop_keeps_the_finished_shards_and_the_newest_bins_came_first(job, site):
+def test_a_schedulers_stop_keeps_the_finished_shards_and_the_newest_bins_came_first(ray, job, site):
     pause = Pause(job.archive, site.bins[0])
     process = start(*job.arguments("--actors", "1"))
     pause.reached()
@@ -105,7 +108,7 @@ def test_a_full_disk(job, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def staged(tmp_path_factory):
+def staged(ray, tmp_path_factory):
     folder = tmp_path_factory.mktemp("kills")
     return folder, kills.prepare(folder)
 
@@ -138,6 +141,6 @@ def test_nodes_that_cannot_fit_join_and_leave(job, site):
     job.check()
 
 
-def test_a_store_that_workers_cannot_see_is_caught_before_work(site, tiny):
+def test_a_store_that_workers_cannot_see_is_caught_before_work(ray, site, tiny):
     with pytest.raises(StoreError, match="cannot be seen from node"):
         planktonray.extract("memory://only-in-the-driver", site.archive, **tiny)

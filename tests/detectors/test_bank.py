@@ -7,19 +7,18 @@ from hypothesis import strategies as st
 from sklearn.covariance import EllipticEnvelope
 from sklearn.decomposition import PCA
 from sklearn.ensemble import IsolationForest
-from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import LocalOutlierFactor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import OneClassSVM
 
-from planktonray.detectors import ridge
 from planktonray.detectors.bank import Bank, calibrate
+from planktonray.detectors.kinds import ridge
 from planktonray.detectors.metrics import Cell, auroc, measure, wilson
 from planktonray.detectors.model import fit_models
 from planktonray.detectors.projection import fit_projection, project
-from planktonray.detectors.sample import TEST, TRAIN, Sample, lesson
-from planktonray.detectors.settings import DETECTORS, Settings
+from planktonray.detectors.sample import TEST, TRAIN, Sample, training_split
+from planktonray.detectors.settings import KINDS, Settings
 from planktonray.detectors.thresholds import balanced_threshold
 from planktonray.detectors.trials import Outcome, Trial, run_trial, with_folds
 from planktonray.records import serial_map
@@ -38,23 +37,23 @@ def blobs(sizes=(150, 150, 150), spreads=None, seed=0):
 
 
 def fit(sample, **settings):
-    settings, taught = Settings(**{"components": 8} | settings), lesson(sample)
-    return calibrate(fit_models(taught, [settings], serial_map)[0], taught, settings.accept)
+    settings, split = Settings(**{"components": 8} | settings), training_split(sample)
+    return calibrate(fit_models(split, [settings], serial_map)[0], split, settings.accept)
 
 
-@pytest.mark.parametrize("detector", DETECTORS)
+@pytest.mark.parametrize("detector", KINDS)
 def test_contract(detector):
     sample = blobs()
     bank, test = fit(sample, detector=detector), sample.split == TEST
-    nearest, margin = bank.judge(sample.x[test])
+    nearest, margin = bank.predict(sample.x[test])
     assert (nearest == sample.y[test]).mean() > 0.97
     assert (margin >= 0).mean() > 0.85
     strangers = blobs((0, 0, 0, 0, 50)).x
-    assert np.median(bank.judge(strangers)[1]) < np.median(margin)
+    assert np.median(bank.predict(strangers)[1]) < np.median(margin)
     stored = Bank.from_bytes(bank.to_bytes())
-    assert np.array_equal(stored.judge(sample.x[test])[1], margin)
-    assert np.array_equal(fit(sample, detector=detector).judge(sample.x[test])[1], margin)
-    assert stored.judge(sample.x[:0])[1].shape == (0,)
+    assert np.array_equal(stored.predict(sample.x[test])[1], margin)
+    assert np.array_equal(fit(sample, detector=detector).predict(sample.x[test])[1], margin)
+    assert stored.predict(sample.x[:0])[1].shape == (0,)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +68,7 @@ def test_contract(detector):
 def test_decision_values_are_scikit_learns(detector, reference):
     sample = blobs((60, 500))
     model = fit(sample, detector=detector, contamination=0.1).model
-    z = project(model.shared, sample.x).astype(float)
+    z = project(model.fitted.shared, sample.x).astype(float)
     for index, ours in enumerate(model.scores(sample.x).T):
         expected = reference.fit(z[(sample.y == index) & (sample.split == TRAIN)]).decision_function(z)
         assert ours == pytest.approx(expected, rel=1e-4, abs=1e-4)
@@ -106,10 +105,10 @@ def test_every_class_is_left_out_in_exactly_one_fold():
 def test_the_stated_share_is_accepted_and_a_loose_class_does_not_absorb_novelty(accept):
     sizes, spreads = (4000, 1500, 1500, 1500), (2.5, 1, 1, 0.7)
     bank, fresh = fit(blobs(sizes, spreads), accept=accept), blobs(sizes, spreads, seed=5)
-    accepted = bank.judge(fresh.x)[1] >= 0
+    accepted = bank.predict(fresh.x)[1] >= 0
     assert accepted.mean() == pytest.approx(accept, abs=0.025)
     assert accepted[fresh.y == 0].mean() > 1 - 2 * (1 - accept)
-    assert (bank.judge(blobs((0,) * 4 + (30,) * 10).x)[1] < 0).mean() > 0.8
+    assert (bank.predict(blobs((0,) * 4 + (30,) * 10).x)[1] < 0).mean() > 0.8
 
 
 def test_landmarks_stand_in_for_a_large_training_set(monkeypatch):
@@ -122,13 +121,13 @@ def test_landmarks_stand_in_for_a_large_training_set(monkeypatch):
 @pytest.mark.parametrize("detector", ["ridge", "ocsvm"])
 def test_a_single_class(detector):
     bank = fit(blobs((300,)), detector=detector)
-    assert (bank.judge(blobs((300,), seed=3).x)[1] >= 0).mean() > 0.85
-    assert (bank.judge(blobs((0, 50, 50)).x)[1] < 0).mean() > 0.9
+    assert (bank.predict(blobs((300,), seed=3).x)[1] >= 0).mean() > 0.85
+    assert (bank.predict(blobs((0, 50, 50)).x)[1] < 0).mean() > 0.9
 
 
 def test_identical_images_do_not_break_a_fit():
     sample = blobs((20, 20))
-    assert np.isfinite(fit(replace(sample, x=sample.x[sample.y * 20])).judge(sample.x)[1]).all()
+    assert np.isfinite(fit(replace(sample, x=sample.x[sample.y * 20])).predict(sample.x)[1]).all()
 
 
 @given(SCORES, SCORES)
@@ -145,10 +144,8 @@ def test_the_balanced_threshold_is_exact_at_any_scale(known, unknown):
 
 
 @given(SCORES, SCORES)
-def test_auroc_is_scikit_learns(known, unknown):
-    assert auroc(known, unknown) == pytest.approx(
-        roc_auc_score([1] * len(known) + [0] * len(unknown), [*known, *unknown])
-    )
+def test_auroc_is_the_chance_that_a_known_image_scores_higher(known, unknown):
+    assert auroc(known, unknown) == pytest.approx((np.sign(known[:, None] - unknown).mean() + 1) / 2)
 
 
 def test_wilson_interval():
@@ -185,6 +182,8 @@ def test_a_loose_class_does_not_rob_its_tight_twin():
     x = np.eye(3, WIDTH)[y] * 4 + random.normal(size=(1500, WIDTH)) * np.array([0.3, 1, 0.3])[y, None]
     sample = Sample(x.astype(np.float32), y, np.arange(1500) // 1000, np.zeros(1500, int), list("abc"))
     model = fit(sample, detector="mahalanobis").model
-    level = replace(model, shared=model.shared | {"offsets": np.zeros(3)})
+    level = replace(model, fitted=replace(model.fitted, shared=model.fitted.shared | {"offsets": np.zeros(3)}))
     between = x[y == 0] * 0.6 + x[y == 1] * 0.4
-    assert model.shared["offsets"][1] > 0.1 and np.array_equal(model.nearest(between)[0], level.nearest(between)[0])
+    assert model.fitted.shared["offsets"][1] > 0.1 and np.array_equal(
+        model.nearest(between)[0], level.nearest(between)[0]
+    )

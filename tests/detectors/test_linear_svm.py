@@ -4,21 +4,24 @@ import numpy as np
 import pytest
 from sklearn.svm import LinearSVC
 
-from planktonray.detectors import linear_svm
-from planktonray.detectors.sample import lesson
-from planktonray.detectors.whitening import class_weights, unit_rows
+from planktonray.arrays import unit_rows
+from planktonray.detectors.interface import FitTask
+from planktonray.detectors.kinds import linear_svm
+from planktonray.detectors.sample import training_split
+from planktonray.detectors.settings import Settings
+from planktonray.detectors.whitening import class_weights
 from planktonray.records import serial_map
 from tests.detectors.test_bank import blobs
 
 
 def fitted(sample):
-    return linear_svm.fit(lesson(sample).train, 0, serial_map)
+    return linear_svm.fit(FitTask(training_split(sample), serial_map, 0), [Settings()])[0]
 
 
 @pytest.mark.parametrize("sizes", [(20, 15, 25), (300, 60, 150), (10,) * 14], ids=["wide", "tall", "two tasks"])
 def test_the_planes_are_scikit_learns(sizes):
     sample = blobs(sizes, [4] * len(sizes))
-    arrays, train = fitted(sample), lesson(sample).train
+    arrays, train = fitted(sample).shared, training_split(sample).train
     x = unit_rows((train.x - arrays["0.centre"]) / arrays["0.spread"])
     expected = LinearSVC(C=linear_svm.COST, tol=1e-6).fit(x, train.y, class_weights(train.y)).decision_function(x)
     assert x @ arrays["0.planes"][:-1] + arrays["0.planes"][-1] == pytest.approx(expected, abs=0.03)

@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from planktonray.monitor.episodes import Day
-from planktonray.monitor.groups import by_likeness, group_episodes
-from planktonray.monitor.instrument import instrument_changes
+from planktonray.monitor.groups import group_episodes, look_alike_groups
+from planktonray.monitor.instrument import InstrumentState, instrument_changes
+from planktonray.monitor.limits import paper_episodes, watch_episodes
 from planktonray.monitor.morphology import morphology_episodes
-from planktonray.monitor.rate import paper_episodes, rate_episodes, watch_episodes
+from planktonray.monitor.rate import rate_episodes
 from planktonray.monitor.summaries import DaySummary, class_moments
 
 START = date(2020, 1, 1)
@@ -93,12 +94,12 @@ def summaries(shift=lambda number: 0, day_effect=0.0, newcomers=lambda number: 0
     random, days = np.random.default_rng(0), []
     for number in range(60):
         vectors = random.normal(size=(images(number), 16)) + random.normal(size=16) * day_effect + shift(number)
-        doubtful = np.vstack([random.normal(size=(30, 16)), random.normal(2, 0.4, (newcomers(number), 16))])
-        ids = [f"{'new' if index >= 30 else 'old'}-{number}-{index}" for index in range(len(doubtful))]
+        low_margin = np.vstack([random.normal(size=(30, 16)), random.normal(2, 0.4, (newcomers(number), 16))])
+        ids = [f"{'new' if index >= 30 else 'old'}-{number}-{index}" for index in range(len(low_margin))]
         moments = class_moments(vectors, np.zeros(len(vectors), int), 1)
         days.append(
             DaySummary(
-                day(number), np.array([500]), *moments, ids, np.zeros(len(ids), int), -np.ones(len(ids)), doubtful
+                day(number), np.array([500]), *moments, ids, np.zeros(len(ids), int), -np.ones(len(ids)), low_margin
             )
         )
     return days
@@ -125,18 +126,12 @@ def test_an_emerging_group():
 
 def test_grouping_by_likeness():
     vectors = np.eye(8)[[0, 1, 0, 1, 0, 1, 1, 2]] + np.random.default_rng(0).normal(0, 0.05, (8, 8))
-    assert [sorted(group) for group in by_likeness(vectors)] == [[1, 3, 5, 6], [0, 2, 4], [7]]
+    assert [sorted(group) for group in look_alike_groups(vectors)] == [[1, 3, 5, 6], [0, 2, 4], [7]]
 
 
 def test_instrument_changes():
-    usual = {
-        "settings": '{"pmt_a_voltage": 0.45}',
-        "brightness": 200,
-        "ml_analyzed": 4.5,
-        "inhibit_fraction": None,
-        "y_spread": 50,
-    }
-    changed = usual | {"settings": '{"pmt_a_voltage": 0.6}', "brightness": 170}
+    usual = InstrumentState('{"pmt_a_voltage": 0.45}', 200, 4.5, None, 50)
+    changed = replace(usual, settings='{"pmt_a_voltage": 0.6}', brightness=170)
     assert (
         instrument_changes([usual], [changed])
         == "Changed: pmt a voltage 0.45 to 0.6; background brightness 200 to 170."

@@ -3,16 +3,20 @@
 import csv
 import re
 import shutil
-from datetime import date
+from datetime import date, datetime
+from unittest import mock
 
 import pytest
 from playwright.sync_api import sync_playwright
+from typer.testing import CliRunner
 
 import planktonray
 from planktonray.api.demonstration import QUERY
 from planktonray.api.monitoring import use_rules
+from planktonray.cli import load_app
 from planktonray.store.storage import Store
 from planktonray.store.writer import writing
+from planktonray.synthetic import archive
 from tests.support.world import ROOT, command, rows, value
 
 NAME = "=1+1 <script>document.title='run'</script> $x^$"
@@ -20,9 +24,11 @@ NAME = "=1+1 <script>document.title='run'</script> $x^$"
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
+    """Only the months around the event, since the real model is slow."""
     folder = tmp_path_factory.mktemp("demo")
-    done = command("demo", folder)
-    assert done.returncode == 0, done.stderr
+    with mock.patch.multiple(archive, START=datetime(2023, 5, 1, 12), END=datetime(2023, 10, 1), YEARS=(2022, 2023)):
+        done = CliRunner().invoke(load_app(), ["demo", str(folder)], catch_exceptions=False)
+    assert done.exit_code == 0, done.output
     assert "synthetic" in done.stdout and done.stdout.endswith(f"{folder}/report.html\n")
     return folder
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import planktonray
-from planktonray.pipeline.feature_sets import find_recipe
+from planktonray.pipeline.banks import load_bank
+from planktonray.pipeline.feature_sets import encoder_factory
 from planktonray.pipeline.pixels import Archive
-from planktonray.pipeline.train import load_bank
 from planktonray.pipeline.vectors import scored_vectors
 from planktonray.store.manifest import FORMAT
 from planktonray.store.storage import Store
@@ -35,7 +35,7 @@ def test_a_released_store_opens_whole_and_takes_new_work(number, tmp_path):
     opened = Store(store)
     for name in (manifest := opened.manifest()).banks:
         stored = planktonray.sql(store, f"FROM all_scores WHERE bank = '{name}'")
-        _, scores = load_bank(opened, manifest, name).judge(scored_vectors(opened, manifest, name, stored))
+        _, scores = load_bank(opened, manifest, name).predict(scored_vectors(opened, manifest, name, stored))
         assert len(scores) == 12 and scores == pytest.approx(stored["score"].to_numpy(), rel=0.01, abs=0.02)
 
     old = manifest.current_bank
@@ -53,6 +53,6 @@ def test_a_stored_backbone_gives_the_vectors_that_it_gave(tmp_path):
         opened.location, "FROM features WHERE feature_set = 'tuned' AND bin_id NOT NULL"
     ).to_pydict()
     pixels = dict(Archive(opened, opened.manifest(), [str(tmp_path / "archive")]).read(stored["image_id"]))
-    encoder = find_recipe(opened, opened.manifest(), "tuned", None).build("cpu")
+    encoder = encoder_factory(opened, opened.manifest(), "tuned", None).build("cpu")
     vectors, expected = encoder.encode([pixels[name] for name in stored["image_id"]]), np.array(stored["vector"])
     assert cosines(vectors - expected.mean(0), expected - expected.mean(0)).min() > 0.99

@@ -17,12 +17,12 @@ STAGES = ("extract", "train", "score", "optimize")
 
 
 def do(stage, store, folder):
-    from planktonray.pipeline.shards import Sharder
+    from planktonray.pipeline.extract.shards import ShardCutter
     from planktonray.store import writer
 
     # A commit after every bin, so that a small archive passes through many states.
-    before = writer.COMMIT_SECONDS, Sharder.FIRST
-    writer.COMMIT_SECONDS, Sharder.FIRST = 0, 1
+    before = writer.COMMIT_SECONDS, ShardCutter.FIRST
+    writer.COMMIT_SECONDS, ShardCutter.FIRST = 0, 1
     try:
         if stage == "extract":
             planktonray.extract(
@@ -32,7 +32,7 @@ def do(stage, store, folder):
             options = {"train": {"features": TINY}, "score": {}, "optimize": {"grace_hours": 0}}[stage]
             getattr(planktonray, stage)(store, **options)
     finally:
-        writer.COMMIT_SECONDS, Sharder.FIRST = before
+        writer.COMMIT_SECONDS, ShardCutter.FIRST = before
 
 
 def counting_file_operations(store, then):

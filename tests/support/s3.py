@@ -4,11 +4,15 @@ import logging
 import threading
 import time
 from contextlib import contextmanager
+from unittest import mock
 
 from moto.server import DomainDispatcherApplication, create_backend_app
+from s3fs import S3FileSystem
 from werkzeug.serving import make_server
 
 from planktonray.cluster.private import environment
+
+READ_TIMEOUT = 3  # seconds
 
 
 class Server:
@@ -26,7 +30,7 @@ class Server:
         if fault == "lost reply":
             list(self.app(environ, lambda *reply: None))
         if fault == "stall":
-            time.sleep(17)  # past s3fs's read time-out
+            time.sleep(READ_TIMEOUT + 0.5)
         status, code = (
             ("403 Forbidden", "AccessDenied") if fault == "denied" else ("500 Internal Server Error", "InternalError")
         )
@@ -40,12 +44,15 @@ def s3_server():
     server = Server()
     http = make_server("127.0.0.1", 0, server, threaded=True)
     threading.Thread(target=http.serve_forever, daemon=True).start()
-    with environment(
-        AWS_ENDPOINT_URL=f"http://127.0.0.1:{http.port}",
-        AWS_ACCESS_KEY_ID="testing",
-        AWS_SECRET_ACCESS_KEY="a-secret-for-tests",
-        AWS_DEFAULT_REGION="us-east-1",
-        AWS_EC2_METADATA_DISABLED="true",
+    with (
+        mock.patch.object(S3FileSystem, "read_timeout", READ_TIMEOUT),
+        environment(
+            AWS_ENDPOINT_URL=f"http://127.0.0.1:{http.port}",
+            AWS_ACCESS_KEY_ID="testing",
+            AWS_SECRET_ACCESS_KEY="a-secret-for-tests",
+            AWS_DEFAULT_REGION="us-east-1",
+            AWS_EC2_METADATA_DISABLED="true",
+        ),
     ):
         yield server
     http.shutdown()

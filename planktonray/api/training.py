@@ -1,0 +1,93 @@
+"""Fitting banks and backbones."""
+
+from typing import Unpack
+
+from planktonray import defaults
+from planktonray.api import arguments
+from planktonray.api.arguments import (
+    BankOptions,
+    Locations,
+    Names,
+    TrainOptions,
+    Years,
+    job,
+    split_options,
+)
+from planktonray.cluster.session import ClusterOptions
+from planktonray.cluster.sizing import Resources
+from planktonray.pipeline.banks import make_current
+from planktonray.pipeline.extract.stage import extract
+from planktonray.pipeline.inventory.sync import sync_sources
+from planktonray.pipeline.request import Request
+from planktonray.pipeline.training import retrain as retraining
+from planktonray.pipeline.training import train as training
+from planktonray.pipeline.training import tune as tuning
+from planktonray.pipeline.training.retrain import Retraining, RetrainPlan
+from planktonray.records import Location, Row
+
+
+def train(
+    store: Location,
+    *,
+    features: str | None = None,
+    years: Years = None,
+    bank: str | None = None,
+    label_map: Location | None = None,
+    refit: bool = False,
+    **options: Unpack[TrainOptions],
+) -> str:
+    """Fit a bank, make it current and return its name."""
+    settings, where = split_options(options, BankOptions, ClusterOptions)
+    with job(store, where) as (writer, cluster):
+        arguments.use_label_map(writer, label_map)
+        plan = training.plan_training(writer.manifest, features, arguments.years(years), settings)
+        extract(writer, cluster, plan.feature_set, Request())
+        name = training.train(writer, cluster, plan, bank, refit)
+        make_current(writer, name)
+        return name
+
+
+def retrain(
+    store: Location,
+    *,
+    features: str | None = None,
+    detector: str | None = None,
+    tune: bool = False,
+    epochs: float | None = None,
+    minutes: float = defaults.TUNE_MINUTES,
+    **where: Unpack[ClusterOptions],
+) -> Retraining:
+    """Train on all years so far. Make the result current, and rescore, only if it is no worse than the current bank.
+
+    With `tune` the candidate has a newly tuned backbone.
+    """
+    with job(store, where) as (writer, cluster):
+        return retraining.retrain(writer, cluster, RetrainPlan(features, detector, tune, epochs, minutes))
+
+
+def tune(
+    store: Location,
+    name: str,
+    *,
+    labels: Locations = (),
+    features: str = defaults.FEATURES,
+    weights: Location | None = None,
+    unknown: Names = (),
+    years: Years = None,
+    epochs: float | None = None,
+    minutes: float = defaults.TUNE_MINUTES,
+    max_per_class: int = defaults.TUNE_MAX_PER_CLASS,
+    seed: int = defaults.SEED,
+    label_map: Location | None = None,
+    resources: Resources | None = None,
+    **where: Unpack[ClusterOptions],
+) -> Row:
+    """Fine-tune the backbone of `features` on the store's labels, and publish it as the feature set `name`."""
+    request = arguments.request((), labels, weights, resources=resources)
+    withheld, span = arguments.names(unknown), arguments.years(years)
+    plan = tuning.TunePlan(name, features, request.weights, withheld, span, epochs, minutes, max_per_class, seed)
+    with job(store, where, create=bool(request.sources)) as (writer, cluster):
+        arguments.use_label_map(writer, label_map)
+        sync_sources(writer, request)
+        writer.commit()
+        return tuning.tune(writer, cluster, plan, request.resources)

@@ -1,0 +1,38 @@
+"""Array helpers that several packages share."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+T = TypeVar("T")
+
+
+def unit_rows(x: NDArray[Any], in_place: bool = False) -> NDArray[Any]:
+    """Rows of length 1, in float32 unless `in_place`."""
+    x = x if in_place else x.astype(np.float32)
+    x /= np.sqrt(squared_lengths(x)).clip(1e-12)[:, None]
+    return x
+
+
+def squared_lengths(x: NDArray[Any]) -> NDArray[Any]:
+    return np.einsum("ij,ij->i", x, x)
+
+
+def squared_distances(x: NDArray[Any], points: NDArray[Any]) -> NDArray[Any]:
+    """(rows, points). Rounding can make one slightly negative."""
+    return squared_lengths(x)[:, None] + (points**2).sum(1) - 2 * x @ points.T
+
+
+def flatten_groups(groups: Mapping[Any, Mapping[str, T]]) -> dict[str, T]:
+    """Under the keys `group/name`, since a safetensors file has no nesting."""
+    return {f"{group}/{name}": value for group, members in groups.items() for name, value in members.items()}
+
+
+def split_groups(flat: Mapping[str, T], separator: str = "/") -> dict[str, dict[str, T]]:
+    groups: dict[str, dict[str, T]] = {}
+    for key, value in sorted(flat.items()):
+        group, _, name = key.partition(separator)
+        groups.setdefault(group, {})[name] = value
+    return groups

@@ -1,0 +1,1 @@
+"""The kinds of detector. Each has the two functions of `interface.Detector`."""

@@ -1,0 +1,156 @@
+"""The alerts stage: run the rules over the current bank's scores, and store the episodes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+
+from planktonray.cluster.session import Cluster
+from planktonray.detectors.embedding_space import EmbeddingSpace
+from planktonray.log import log
+from planktonray.monitor.episodes import LONGEST_PAUSE_DAYS, Day, Episode
+from planktonray.monitor.groups import group_episodes
+from planktonray.monitor.limits import paper_episodes, watch_episodes
+from planktonray.monitor.morphology import morphology_episodes
+from planktonray.monitor.rate import rate_episodes
+from planktonray.pipeline.alerts.day_summaries import read_summaries, refresh_summaries
+from planktonray.pipeline.alerts.evidence import add_evidence, keep_pixels
+from planktonray.pipeline.alerts.rows import Alert, alert_of, overlap
+from planktonray.pipeline.banks import load_space
+from planktonray.records import ANOMALY
+from planktonray.sources.tables.counts import Count
+from planktonray.store import settled
+from planktonray.store.database import connect
+from planktonray.store.manifest import File, Manifest
+from planktonray.store.schemas import rows_to_table
+from planktonray.store.settled import digest_of
+from planktonray.store.storage import Store
+from planktonray.store.views import define_views
+from planktonray.store.writer import Writer, now
+
+Series = dict[str | None, list[Day]]  # by instrument
+_ON_VECTORS = ("morphology", "group")
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The store keeps these from run to run."""
+
+    paper: bool = False  # the paper's plain threshold, in place of our rate rule
+    limit: float | None = None  # its anomalies a day; None for a running mean plus three deviations
+    watch: dict[str, float] = field(default_factory=dict)  # class -> images per mL
+
+
+def rate_rows(series: Series, rules: Rules) -> list[Alert]:
+    rule = (lambda days: paper_episodes(days, rules.limit)) if rules.paper else rate_episodes
+    return [alert_of(episode, instrument, days) for instrument, days in series.items() for episode in rule(days)]
+
+
+def daily(counts: Iterable[Count]) -> Series:
+    groups = defaultdict(list)
+    for count in sorted(counts, key=lambda count: count.time):
+        groups[count.instrument, count.time.date()].append(count)
+    series: Series = defaultdict(list)
+    for (instrument, day), bins in groups.items():
+        ml, measured = sum(one.ml or 0 for one in bins), sum(one.anomalies for one in bins if one.ml)
+        images, anomalies = sum(one.images for one in bins), sum(one.anomalies for one in bins)
+        series[instrument].append(Day(day, images, anomalies, measured / ml if ml else None))
+    return series
+
+
+def _inputs(manifest: Manifest) -> str:
+    files = [*manifest.select("counts", manifest.current_bank), *manifest.select("populations")]
+    return digest_of(manifest.current_bank, sorted(file.path for file in files), manifest.options.get("alerts"))
+
+
+def alerts_are_current(manifest: Manifest) -> bool:
+    return settled.is_settled(manifest, settled.ALERTS, _inputs(manifest))
+
+
+def update_alerts(writer: Writer, cluster: Cluster) -> None:
+    writer.commit()  # which brings the counts and populations up to date
+    if alerts_are_current(manifest := writer.manifest):
+        return
+    bank, rules = str(manifest.current_bank), Rules(**manifest.options.get("alerts", {}))
+    series = _populations(writer)
+    stored: list[Alert] = writer.read("alerts", bank).to_pylist()
+    since = {name: _restart(stored, name, day) for name, day in refresh_summaries(writer, cluster, bank).items()}
+    rows = [
+        *rate_rows(series[ANOMALY], rules),
+        *_watch_rows(series, rules, bank, manifest.banks[bank].classes),
+        *(row for row in stored if row["kind"] in _ON_VECTORS and row["ends"] < since.get(row["instrument"], date.max)),
+        *_vector_rows(writer, cluster, bank, series, since),
+    ]
+    earlier = {row["alert_id"]: row for row in stored}
+    for row in rows:
+        row["bank"] = bank
+        row["alert_id"] = digest_of(bank, row["kind"], row["instrument"], row["class"], row["starts"])
+        old = earlier.get(row["alert_id"])
+        row["raised"], row["announced"] = (old["raised"], old["announced"]) if old else (now(), False)
+    rows = sorted(add_evidence(writer, rows, stored, since), key=lambda row: (row["starts"], row["alert_id"]))
+    keep_pixels(writer, rows)
+    writer.put("alerts", rows_to_table("alerts", rows), bank)
+    writer.settle(settled.ALERTS, _inputs(manifest))
+
+
+def _watch_rows(series: dict[str, Series], rules: Rules, bank: str, classes: list[str]) -> Iterator[Alert]:
+    spelt = {name.lower(): name for name in classes}
+    for wanted, limit in rules.watch.items():
+        if not (name := spelt.get(wanted.lower())):
+            log.warning(f"The watch list names {wanted}, which is no class of {bank}.")
+            continue
+        for instrument, days in series[name].items():
+            yield from (alert_of(episode, instrument, days) for episode in watch_episodes(days, name, limit))
+
+
+def _vector_rows(
+    writer: Writer, cluster: Cluster, bank: str, series: dict[str, Series], since: dict[str | None, date]
+) -> Iterator[Alert]:
+    if not since:
+        return
+    store, manifest = writer.store, writer.manifest
+    shared = (
+        store,
+        manifest.select("day_summaries", bank),
+        manifest.banks[bank].classes,
+        load_space(store, manifest, bank),
+    )
+    for instrument, episodes in zip(since, cluster.map(_vector_episodes, shared, since.items()), strict=True):
+        yield from (alert_of(one, instrument, series[one.taxon or ANOMALY][instrument]) for one in episodes)
+
+
+def announce(writer: Writer) -> list[Alert]:
+    """The current bank's episodes that the user has not been shown, under any bank. From now on they have been."""
+    bank, stored = str(writer.manifest.current_bank), writer.read("alerts").to_pylist()
+    own, shown = [row for row in stored if row["bank"] == bank], [row for row in stored if row["announced"]]
+    writer.put("alerts", rows_to_table("alerts", (row | {"announced": True} for row in own)), bank)
+    return [row for row in own if not row.pop("announced") and not any(overlap(row, old) for old in shown)]
+
+
+def _populations(writer: Writer) -> dict[str, Series]:
+    series: dict[str, Series] = defaultdict(lambda: defaultdict(list))
+    with connect(writer.store) as db:
+        define_views(db, writer.manifest, "populations")
+        rows = db.table("""
+            SELECT class, instrument, day, (sum(images) OVER (PARTITION BY instrument, day))::BIGINT, images, per_ml
+            FROM populations ORDER BY day""")
+    for name, instrument, *values in zip(*(column.to_pylist() for column in rows.columns), strict=True):
+        series[name][instrument].append(Day(*values))
+    return series
+
+
+def _restart(stored: list[Alert], instrument: str | None, day: date) -> date:
+    """The day from which the rules must run again: before any episode that a changed day could extend."""
+    rows = [row for row in stored if row["instrument"] == instrument and row["kind"] in _ON_VECTORS]
+    for row in sorted(rows, key=lambda row: row["ends"], reverse=True):
+        if row["ends"] + timedelta(days=LONGEST_PAUSE_DAYS) >= day:
+            day = min(day, row["starts"])
+    return day
+
+
+def _vector_episodes(
+    shared: tuple[Store, list[File], list[str], EmbeddingSpace], item: tuple[str | None, date]
+) -> list[Episode]:
+    (store, files, classes, labelled), (instrument, since) = shared, item
+    days = read_summaries(store, files, instrument)
+    return morphology_episodes(days, classes, since) + group_episodes(days, labelled.vectors, labelled.classes, since)

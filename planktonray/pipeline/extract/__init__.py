@@ -1,0 +1,1 @@
+"""Plans, shards, the worker and the commit."""

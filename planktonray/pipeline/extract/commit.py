@@ -1,0 +1,112 @@
+"""Taking extractors' results into the manifest, without the rows that theirs replace."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from planktonray.pipeline.extract.bin_rows import BinRow, bin_row
+from planktonray.pipeline.extract.shards import BinJob, ImageJob, ShardResult
+from planktonray.pipeline.feature_sets import EncoderFactory, check_fingerprint
+from planktonray.pipeline.rejects import replace_rejects
+from planktonray.store.manifest import FeatureSet, File, covering
+from planktonray.store.schemas import records_to_table
+from planktonray.store.writer import Writer, among
+
+
+def commit_shards(writer: Writer, factory: EncoderFactory, results: Sequence[ShardResult]) -> None:
+    for result in (result for result in results if result.vectors):
+        known = writer.manifest.feature_sets.get(factory.name)
+        check_fingerprint(factory.name, known.fingerprint if known else None, result.fingerprint)
+        entry = replace(known or FeatureSet(result.fingerprint, result.dimension), weights=factory.weights)
+        writer.update(feature_sets=writer.manifest.feature_sets | {factory.name: entry})
+    jobs = [job for result in results for job in result.shard.jobs]
+    bins = {job.files.id.text: job for job in jobs if isinstance(job, BinJob)}
+    images = {job.image_id: job for job in jobs if isinstance(job, ImageJob)}
+    files = [file for result in results for file in result.files]
+    rejects = [reject for result in results for reject in result.rejects]
+    if bins:
+        failed = {reject.bin_id: reject.reason for reject in rejects if reject.kind == "bin"}
+        rows = [row for result in results for row in result.bins]
+        _replace_bins(writer, factory.name, bins, rows, failed)
+        _replace_exports(
+            writer, factory.name, bins, rows, [file for file in files if file.table == "images" and file.raw]
+        )
+    unread = {reject.image_id for reject in rejects}
+    _replace_images(writer, factory.name, [job for image_id, job in images.items() if image_id not in unread])
+    writer.swap([], files)
+    sources = {job.source for job in images.values()}
+    replace_rejects(
+        writer,
+        lambda old: (
+            (old.kind in ("bin", "line") and old.bin_id in bins) or (old.kind == "image" and old.source in sources)
+        ),
+        rejects,
+    )
+
+
+def _derived(writer: Writer, raw: bool, feature_set: str | None = None) -> list[File]:
+    """The vector files of one set or of all, and the scores made from them."""
+    manifest = writer.manifest
+    banks = {name for name, bank in manifest.banks.items() if feature_set in (None, manifest.leader(bank.feature_set))}
+    scores = [file for file in manifest.select("scores", raw=raw) if file.owner in banks]
+    return manifest.select("features", feature_set, raw) + scores
+
+
+def _replace_bins(
+    writer: Writer, feature_set: str, jobs: dict[str, BinJob], rows: list[BinRow], failed: dict[Any, str]
+) -> None:
+    known = writer.store.read(
+        "bins", covering(writer.manifest.select("bins"), (job.files.id.time for job in jobs.values()))
+    )
+    old = {row["bin_id"]: row for row in known.filter(among(known["bin_id"], jobs)).to_pylist()}
+    updated, reread, changed = [], [], []
+    for row in rows:
+        before = old.get(row.bin_id, {})
+        same = before.get("digest") == row.digest
+        sets = {feature_set, *(before["feature_sets"] if same else ())} if row.status == "done" else ()
+        updated.append(replace(row, feature_sets=tuple(sorted(sets))))
+        if before.get("status") == "done":
+            reread.append(row)
+            changed += [] if same else [row]
+    for stale, files in (
+        (reread, writer.manifest.select("images", raw=True)),
+        (changed, _derived(writer, raw=True)),
+    ):
+        writer.drop(covering(files, (row.time for row in stale)), "bin_id", [row.bin_id for row in stale])
+    if changed:
+        writer.unsettle_images()
+    # A bin that was once read whole keeps its rows until its replacement has been read whole too.
+    failures = [
+        bin_row(jobs[bin_id].files, "failed", reason)
+        for bin_id, reason in failed.items()
+        if old.get(bin_id, {}).get("status") not in ("done", "empty")
+    ]
+    writer.upsert_bins(records_to_table("bins", updated + failures))
+
+
+def _replace_exports(
+    writer: Writer, feature_set: str, jobs: dict[str, BinJob], rows: list[BinRow], new: list[File]
+) -> None:
+    """Raw pixels win over files that were exported from them."""
+    times = [row.time for row in rows]
+    singles = covering([*writer.manifest.select("images", raw=False), *_derived(writer, raw=False)], times)
+    if not singles:
+        return
+    ids = writer.store.read("images", new, ["image_id", "bin_id"])
+    # Other sets' vectors stay if they were picked from these same raw pixels.
+    changed = [row.bin_id for row in rows if row.digest != jobs[row.bin_id].digest]
+    outdated = ids.filter(among(ids["bin_id"], changed))["image_id"].combine_chunks()
+    before = writer.manifest.files
+    writer.drop(singles, "image_id", outdated)
+    writer.drop(covering(_derived(writer, False, feature_set), times), "image_id", ids["image_id"].combine_chunks())
+    if writer.manifest.files != before:
+        writer.unsettle_images()
+
+
+def _replace_images(writer: Writer, feature_set: str, jobs: list[ImageJob]) -> None:
+    changed = [job.image_id for job in jobs if job.changed]
+    writer.drop([*writer.manifest.select("images", raw=False), *_derived(writer, raw=False)], "image_id", changed)
+    again = [job.image_id for job in jobs if job.has_vector and not job.changed]
+    writer.drop(_derived(writer, False, feature_set), "image_id", again)
+    if changed:
+        writer.unsettle_images()

@@ -1,0 +1,116 @@
+"""Reading a shard in batches: pixels to embed, and the rows that describe them."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import pyarrow as pa
+
+from planktonray.errors import UnreadableError
+from planktonray.pipeline.extract.bin_rows import BinRow, row_of_content
+from planktonray.pipeline.extract.shards import BinJob, ImageJob, Shard, reject_for
+from planktonray.pipeline.pixels import read_images
+from planktonray.records import Pixels, Reject
+from planktonray.sources.ids import roi_id
+from planktonray.sources.ifcb.bins import Bin, BinFiles, read_bin
+from planktonray.sources.locations import Reader
+from planktonray.store.schemas import SCHEMAS
+
+T = TypeVar("T")
+_ROWS = pa.unify_schemas([SCHEMAS["images"], pa.schema(map(SCHEMAS["features"].field, ("archive", "digest")))])
+_OF_THE_JOB = [name for name in _ROWS.names if name not in ("height", "width")]
+_BATCH_BYTES = 2**27
+
+
+@dataclass(frozen=True)
+class Rows:
+    """All that reading gives besides pixels."""
+
+    features: pa.Table = field(default_factory=_ROWS.empty_table)  # a row for each image to embed
+    images: pa.Table = field(default_factory=_ROWS.empty_table)  # those that the table `images` lacks
+    bins: Sequence[BinRow] = ()
+    rejects: Sequence[Reject] = ()
+
+
+Batch = tuple[list[Pixels], Rows]
+
+
+def join_rows(parts: Sequence[Rows]) -> Rows:
+    return Rows(
+        pa.concat_tables([part.features for part in parts]),
+        pa.concat_tables([part.images for part in parts]),
+        [row for part in parts for row in part.bins],
+        [reject for part in parts for reject in part.rejects],
+    )
+
+
+def read_batches(shard: Shard, size: int) -> Iterator[Batch]:
+    """Each has about `size` images, or fewer if they are large. A bin is never split."""
+    with Reader() as reader:
+        if shard.is_raw:
+            for bins in _gather((read_bin_job(job, reader) for job in shard.jobs), lambda read: read[0], size):
+                yield [image for images, _ in bins for image in images], join_rows([rows for _, rows in bins])
+        else:
+            yield from map(_file_batch, _gather(read_images(shard.jobs, reader), _pixels_in, size))
+
+
+def read_bin_job(job: BinJob, reader: Reader) -> Batch:
+    try:
+        content = read_bin(job.files, reader)
+    except (UnreadableError, OSError) as error:
+        return [], Rows(rejects=[reject_for(job, str(error), isinstance(error, UnreadableError))])
+    row = row_of_content(job.files, content)
+    if row.status == "skipped":
+        return [], Rows(bins=[row])
+    warnings = [Reject(job.files.adc, "line", text, False, row.bin_id, origin=job.origin) for text in content.warnings]
+    rows = _roi_rows(job.files, content)
+    if job.has_vectors and content.digest == job.digest:  # it was only moved or touched
+        return [], Rows(images=rows, bins=[row], rejects=warnings)
+    return list(content.images.values()), Rows(rows, rows, [row], warnings)
+
+
+def _roi_rows(files: BinFiles, content: Bin) -> pa.Table:
+    name, images = files.id, content.images
+    own = {
+        "image_id": [roi_id(name.text, number) for number in images],
+        "roi": list(images),
+        "height": [image.shape[0] for image in images.values()],
+        "width": [image.shape[1] for image in images.values()],
+    }
+    shared = {"bin_id": name.text, "time": name.time, "year": name.time.year, "instrument": name.instrument}
+    shared |= {"source": files.roi, "archive": True, "digest": None}
+    columns = {key: pa.repeat(pa.scalar(value, _ROWS.field(key).type), len(images)) for key, value in shared.items()}
+    return pa.table(own | columns, _ROWS)
+
+
+def _pixels_in(read: tuple[ImageJob, Pixels | Exception]) -> list[Pixels]:
+    return [] if isinstance(read[1], Exception) else [read[1]]
+
+
+def _file_batch(read: list[tuple[ImageJob, Pixels | Exception]]) -> Batch:
+    images, rows, is_new, rejects = [], [], [], []
+    for job, pixels in read:
+        if isinstance(pixels, Exception):
+            rejects.append(reject_for(job, str(pixels), isinstance(pixels, UnreadableError)))
+            continue
+        images.append(pixels)
+        rows.append(
+            {name: getattr(job, name) for name in _OF_THE_JOB} | {"height": len(pixels), "width": pixels.shape[1]}
+        )
+        is_new.append(job.changed or not job.stored)
+    table = pa.Table.from_pylist(rows, _ROWS)
+    return images, Rows(table, table.filter(pa.array(is_new, pa.bool_())), rejects=rejects)
+
+
+def _gather(items: Iterable[T], images_of: Callable[[T], list[Pixels]], size: int) -> Iterator[list[T]]:
+    group: list[T] = []
+    count = held = 0
+    for item in items:
+        group.append(item)
+        count += len(images := images_of(item))
+        held += sum(image.nbytes for image in images)
+        if count >= size or held > _BATCH_BYTES:
+            yield group
+            group, count, held = [], 0, 0
+    if group:
+        yield group

@@ -1,0 +1,107 @@
+"""The pieces of work that an extractor takes, and what it hands back."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from planktonray.pipeline.extract.bin_rows import BinRow
+from planktonray.pipeline.pixels import ImageRef
+from planktonray.records import Reject
+from planktonray.sources.ifcb.bins import BinFiles
+from planktonray.store.manifest import File
+
+
+@dataclass(frozen=True, slots=True)
+class BinJob:
+    files: BinFiles
+    origin: str
+    digest: str | None  # of the images that the store holds for it
+    has_vectors: bool  # in this feature set
+
+    @property
+    def images(self) -> int:
+        return self.files.estimated_images
+
+
+@dataclass(frozen=True, slots=True)
+class ImageJob(ImageRef):
+    """With its row in the catalogue."""
+
+    bin_id: str | None
+    time: datetime | None
+    year: int | None
+    instrument: str | None
+    origin: str | None
+    digest: str | None
+    archive: bool
+    stored: bool  # the store has its row in `images`
+    changed: bool  # and the pixels behind that row have been replaced
+    has_vector: bool
+    images = 1
+
+
+Job = BinJob | ImageJob
+
+
+@dataclass(frozen=True)
+class Shard:
+    jobs: tuple[Any, ...]  # all of one kind
+
+    @property
+    def is_raw(self) -> bool:
+        return isinstance(self.jobs[0], BinJob)
+
+    def halves(self) -> list[Any]:
+        middle = len(self.jobs) // 2
+        return [Shard(self.jobs[:middle]), Shard(self.jobs[middle:])] if middle else []
+
+
+@dataclass(frozen=True)
+class ShardResult:
+    """Small: pixels and vectors go straight to the store."""
+
+    shard: Shard
+    files: Sequence[File] = ()
+    bins: Sequence[BinRow] = ()  # those that were read whole
+    rejects: Sequence[Reject] = ()
+    vectors: int = 0
+    fingerprint: str = ""
+    dimension: int = 0
+    seconds: Mapping[str, float] = field(default_factory=dict)
+
+
+def reject_for(job: Job, reason: str, lasting: bool) -> Reject:
+    """A lasting fault is not tried again until the file changes. Any other is tried on every run."""
+    if isinstance(job, BinJob):
+        stamp = job.files.stamp if lasting else None
+        return Reject(job.files.roi, "bin", reason, bin_id=job.files.id.text, origin=job.origin, stamp=stamp)
+    stamp = job.digest if lasting else None
+    return Reject(job.source, "image", reason, image_id=job.image_id, origin=job.origin, stamp=stamp)
+
+
+class ShardCutter:
+    """Cuts jobs into shards that last about `SECONDS`, and shrink near the end so that actors finish together."""
+
+    SECONDS = 25
+    FIRST, FEWEST, MOST_IMAGES, MOST_BYTES = 1024, 256, 100_000, 2**28
+
+    def __init__(self, jobs: Iterator[Job], images: int) -> None:
+        self.jobs, self.left = jobs, images
+        self.size = self.FIRST
+
+    def observe(self, result: ShardResult) -> None:
+        if result.vectors >= self.FEWEST // 2:
+            in_time = result.vectors * self.SECONDS / max(result.seconds["model"], result.seconds["read"])
+            self.size = int(max(self.FEWEST, min(in_time, self.MOST_IMAGES, self.MOST_BYTES / 2 / result.dimension)))
+
+    def take(self, actors: int) -> Shard | None:
+        smallest = self.FEWEST if self.left > 4 * self.FEWEST else 64
+        wanted = min(self.size, max(smallest, self.left // (2 * actors)))
+        jobs: list[Job] = []
+        for job in self.jobs:
+            jobs.append(job)
+            wanted, self.left = wanted - job.images, self.left - job.images
+            if wanted <= 0:
+                break
+        return Shard(tuple(jobs)) if jobs else None

@@ -1,0 +1,91 @@
+"""The worker inside an extraction actor: read a shard, embed it, write its files."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from planktonray.cluster.sizing import Slot
+from planktonray.errors import ModelError
+from planktonray.features.recipes import recipe_of
+from planktonray.pipeline.extract.reading import Rows, join_rows, read_batches
+from planktonray.pipeline.extract.shards import Shard, ShardResult
+from planktonray.pipeline.feature_sets import EncoderFactory
+from planktonray.pipeline.visibility import require_visible
+from planktonray.records import Array, Pixels
+from planktonray.store.manifest import File
+from planktonray.store.schemas import SCHEMAS
+from planktonray.store.storage import Store, new_id
+from planktonray.store.writer import by_year
+
+T = TypeVar("T")
+
+
+class Extractor:
+    def __init__(self, store: Store, factory: EncoderFactory, slot: Slot) -> None:
+        from planktonray.features.device import prepare_process
+
+        require_visible(store, "an actor's node")  # it may have joined after the driver's check
+        prepare_process(slot.threads)
+        pa.set_cpu_count(slot.threads or pa.cpu_count())
+        self.store, self.name = store, factory.name
+        self.encoder = factory.build("cuda" if slot.gpus else "cpu")
+        self.batch_size = min(16384 if slot.gpus else 1024, 2**26 // (recipe_of(self.name).width or 1))
+        self.done = 0
+        self._model = threading.Lock()  # on a GPU two shards are in flight
+
+    def run(self, shard: Shard) -> ShardResult:
+        parts, vectors, seconds = [], [], Counter[str]()
+        for (images, rows), reading in _ahead(read_batches(shard, self.batch_size)):
+            with self._model:
+                embedded, embedding = _timed(self._embed, images)
+            parts.append(rows)
+            vectors += embedded
+            seconds.update({"read": reading, "model": embedding})
+        rows, matrix = join_rows(parts), np.concatenate(vectors or [np.empty((0, 0), np.float16)])
+        files, writing = _timed(self._write, rows, matrix, shard.is_raw)
+        seconds.update({"write": writing})
+        count, dimension = matrix.shape
+        return ShardResult(shard, files, rows.bins, rows.rejects, count, self.encoder.fingerprint, dimension, seconds)
+
+    def _embed(self, images: list[Pixels]) -> list[Array]:
+        vectors = []
+        for start in range(0, len(images), self.batch_size):
+            vectors.append(self.encoder.encode(images[start : start + self.batch_size]).astype(np.float16))
+            if not np.isfinite(vectors[-1]).all():
+                raise ModelError(f"{self.name} gave vectors that are not finite in float16. Check its weights.")
+            self.done += len(vectors[-1])
+        return vectors
+
+    def _write(self, rows: Rows, vectors: Array, raw: bool) -> list[File]:
+        files = []
+        for year, images in by_year(rows.images.select(SCHEMAS["images"].names)):
+            files += self.store.write("images", [images], year=year, raw=raw)
+        if not len(vectors):
+            return files
+        table = rows.features.append_column("feature_set", pa.repeat(self.name, len(vectors)))
+        table = table.append_column("vector", pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1]))
+        for year, features in by_year(table.select(SCHEMAS["features"].names)):
+            part = new_id() if pc.any(features["archive"]).as_py() else ""  # only archive images are scored
+            files += self.store.write("features", [features], year=year, raw=raw, owner=self.name, part=part)
+        return files
+
+
+def _timed(function: Callable[..., T], *arguments: Any) -> tuple[T, float]:
+    started = time.perf_counter()
+    return function(*arguments), time.perf_counter() - started
+
+
+def _ahead(items: Iterator[T]) -> Iterator[tuple[T, float]]:
+    """Each item with the seconds that it took. The next is made on another thread while this one is used."""
+    with ThreadPoolExecutor(1) as background:
+        upcoming = background.submit(_timed, next, items, None)
+        while (item := upcoming.result())[0] is not None:
+            upcoming = background.submit(_timed, next, items, None)
+            yield item

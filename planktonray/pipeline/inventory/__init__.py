@@ -1,0 +1,1 @@
+"""What the sources hold, against what the store holds."""

@@ -1,0 +1,1 @@
+"""Train, tune, retrain, evaluate and sweep."""

@@ -1,0 +1,1 @@
+"""Raw IFCB bins: the three files, stitching and the volume analysed."""

@@ -1,0 +1,1 @@
+"""Tables as people save them, and each kind that we read."""
