@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from planktonray.api.review import compare_banks, export, label, metadata, rank, similar
     from planktonray.api.stages import estimate, extract, run, score, site
     from planktonray.api.training import retrain, train, tune
-    from planktonray.api.upkeep import optimize, use_bank
+    from planktonray.api.upkeep import optimize, remove, repair, use_bank
     from planktonray.cluster.session import session
     from planktonray.cluster.sizing import Resources
     from planktonray.errors import PlanktonrayError
@@ -25,7 +25,7 @@ _MODULES = {
     "api.review": "compare_banks export label metadata rank similar",
     "api.stages": "estimate extract run score site",
     "api.training": "retrain train tune",
-    "api.upkeep": "optimize use_bank",
+    "api.upkeep": "optimize remove repair use_bank",
     "cluster.session": "session",
     "cluster.sizing": "Resources",
     "errors": "PlanktonrayError",

@@ -36,6 +36,7 @@ class Imported:
     read: int
     changed: int
     waiting: int  # rows whose bin or image the store does not hold yet; they apply once it does
+    import_id: str | None = None  # which `remove` takes; None if it had no rows
 
 
 class TaskMap(Protocol):

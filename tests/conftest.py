@@ -75,6 +75,14 @@ def site(tiny, tmp_path_factory):
 
 
 @pytest.fixture
+def lab(tiny, tmp_path):
+    """A small run whose sources a test may change."""
+    bins, labels = make_archive(tmp_path / "archive", 2, 12), make_labels(tmp_path / "labels", 12)
+    planktonray.run(tmp_path / "store", tmp_path / "archive", labels=labels, **tiny)
+    return SimpleNamespace(store=tmp_path / "store", archive=tmp_path / "archive", labels=labels, bins=bins)
+
+
+@pytest.fixture
 def store(site, tmp_path):
     """A copy of the site's store, to change."""
     return copy_store(site.store, tmp_path)

@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 
 from planktonray.cluster.session import Cluster, ClusterOptions
 from planktonray.cluster.sizing import Resources
-from planktonray.errors import InputError
+from planktonray.errors import InputError, memory_errors
 from planktonray.pipeline.request import Request, Selection, Source
 from planktonray.records import Location
 from planktonray.sources.locations import absolute, exists
@@ -33,6 +33,7 @@ class SourceOptions(TypedDict, total=False):
     instruments: Names
     skip_folders: Names | None
     resources: Resources | None
+    confirm_removal: bool
 
 
 class BankOptions(TypedDict, total=False):
@@ -69,7 +70,7 @@ def job(store: Location, cluster_options: ClusterOptions, create: bool = False) 
         raise InputError(
             "A Ray job runs in a temporary copy of its folder. Give the store as an absolute path or a URL."
         )
-    with Cluster(**cluster_options) as cluster, writing(opened, create) as writer:
+    with memory_errors(), Cluster(**cluster_options) as cluster, writing(opened, create) as writer:
         yield writer, cluster
 
 
@@ -84,6 +85,7 @@ def locations(given: Locations) -> list[str]:
 
 
 def request(
+    store: Location,
     archives: Locations,
     labels: Locations = (),
     weights: Location | None = None,
@@ -92,19 +94,28 @@ def request(
     instruments: Names = (),
     skip_folders: Names | None = None,
     resources: Resources | None = None,
+    confirm_removal: bool = False,
 ) -> Request:
     monitored, labelled = locations(archives), locations(labels)
     sources = tuple(
         Source(place, place in monitored, place in labelled) for place in dict.fromkeys(labelled + monitored)
     )
     for source in sources:
-        if "://" not in source.location and not exists(source.location):
+        is_absent = "://" not in source.location and not exists(source.location)
+        if is_absent and source.location not in Store(store).manifest_or_empty().sources:
             raise InputError(f"{source.location} does not exist.")
     if weights and not os.path.isfile(absolute(weights)):
         raise InputError(f"The weights file {weights} does not exist.")
     selection = Selection(_bound(since, False), _bound(until, True), tuple(map(_instrument, names(instruments))))
     skipped = None if skip_folders is None else tuple(name.lower() for name in names(skip_folders))
-    return Request(sources, absolute(weights) if weights else None, selection, skipped, resources or Resources())
+    return Request(
+        sources,
+        absolute(weights) if weights else None,
+        selection,
+        skipped,
+        resources or Resources(),
+        confirm_removal=confirm_removal,
+    )
 
 
 def _bound(given: str | date | None, is_end: bool) -> datetime | None:
@@ -145,7 +156,5 @@ def years(given: Years) -> tuple[int, ...]:
     return tuple(sorted(found))
 
 
-def use_label_map(writer: Writer, location: Location | None) -> None:
-    """The store keeps the map until it is given another."""
-    if location is not None:
-        writer.keep_option("label_map", read_label_map(absolute(location)))
+def label_map(location: Location | None) -> dict[str, str | None] | None:
+    return None if location is None else read_label_map(absolute(location))

@@ -17,8 +17,6 @@ from planktonray.pipeline.training import sweep as sweeping
 from planktonray.pipeline.training.evaluate import EvaluationConfig
 from planktonray.pipeline.training.train import plan_training
 from planktonray.records import Location, Row
-from planktonray.sources.locations import absolute
-from planktonray.sources.tables.label_map import read_label_map
 
 
 def evaluate(
@@ -42,8 +40,10 @@ def evaluate(
     config = EvaluationConfig(arguments.names(unknown), folds, refit_projection)
     with job(store, where) as (writer, cluster):
         plan = plan_training(writer.manifest, features, arguments.years(years), settings)
-        renames = None if label_map is None else read_label_map(absolute(label_map))
-        extract(writer, cluster, plan.feature_set, Request(withheld=config.unknown, label_map=renames))
+        renames = arguments.label_map(label_map)
+        extract(
+            writer, cluster, plan.feature_set, Request(withheld=config.unknown, label_map=renames, keep_label_map=False)
+        )
         kept = writer.manifest.options
         writer.update(options=with_label_map(writer.manifest, renames).options)
         result = (evaluating.across_years if across_years else evaluating.evaluate)(writer, cluster, plan, config)

@@ -1,6 +1,7 @@
 """Alerts and the report."""
 
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Unpack
 
@@ -8,18 +9,21 @@ from planktonray import defaults
 from planktonray.api import arguments
 from planktonray.api.arguments import Locations, job
 from planktonray.cluster.session import ClusterOptions
-from planktonray.errors import BusyError, InputError
+from planktonray.errors import BusyError, InputError, ReadOnlyError
+from planktonray.log import log
 from planktonray.outputs.report import render_report
 from planktonray.outputs.results import replacing
+from planktonray.pipeline.alerts.news import mark_shown, new_alerts
 from planktonray.pipeline.alerts.rows import Alert
-from planktonray.pipeline.alerts.stage import Rules, alerts_are_current, announce, daily, rate_rows, update_alerts
+from planktonray.pipeline.alerts.stage import Rules, alerts_are_current, daily, rate_rows, update_alerts
 from planktonray.pipeline.banks import find_bank
-from planktonray.records import Location
+from planktonray.records import Location, serial_map
 from planktonray.sources.locations import absolute
 from planktonray.sources.tables.counts import read_counts
 from planktonray.sources.tables.watch_list import read_watch_list
+from planktonray.store.manifest import Manifest
 from planktonray.store.storage import Store
-from planktonray.store.writer import Writer
+from planktonray.store.writer import Writer, writer_for_dry_run, writing
 
 
 @dataclass(frozen=True)
@@ -35,20 +39,56 @@ def alerts(
     watch: Location | None = None,
     rule: str | None = None,
     limit: float | None = None,
+    show: Callable[[Alerts], None] | None = None,
     **where: Unpack[ClusterOptions],
 ) -> Alerts:
-    """A bank's episodes, brought up to date if it is the current one. The store keeps `watch`, `rule` and `limit`."""
-    opened, new = Store(store), []
-    manifest = opened.manifest()
+    """A bank's episodes, brought up to date if it is the current one. The store keeps `watch`, `rule` and `limit`.
+
+    New episodes count as shown only after `show` has returned.
+    """
+    manifest = Store(store).manifest()
     name = find_bank(manifest, bank)
-    stored = opened.read_all(manifest, "alerts", name)
-    outdated = not alerts_are_current(manifest) or False in stored["announced"].to_pylist()
-    if any(choice is not None for choice in (watch, rule, limit)) or (name == manifest.current_bank and outdated):
-        with job(store, where) as (writer, cluster):
+    if any(choice is not None for choice in (watch, rule, limit)):
+        with job(store, where) as (writer, _):
             use_rules(writer, watch, rule, limit)
-            update_alerts(writer, cluster)
-            new, stored = announce(writer), writer.read("alerts", name)
-    return Alerts(stored.drop_columns("announced").to_pylist(), new)
+    is_current = name == manifest.current_bank
+    with (
+        _with_current_alerts(store, where) if is_current else nullcontext((Store(store), manifest)) as (
+            opened,
+            manifest,
+        )
+    ):
+        episodes = opened.read_all(manifest, "alerts", name).drop_columns("announced").to_pylist()
+        result = Alerts(episodes, new_alerts(opened, manifest) if is_current else [])
+    if show:
+        show(result)
+    count_as_shown(store, result.new)
+    return result
+
+
+def count_as_shown(store: Location, episodes: list[Alert]) -> None:
+    """Where the store cannot be written now, they stay new: an alert is better shown twice than never."""
+    if episodes:
+        with suppress(BusyError, ReadOnlyError), writing(Store(store)) as writer:
+            mark_shown(writer, episodes)
+
+
+@contextmanager
+def _with_current_alerts(store: Location, where: ClusterOptions) -> Iterator[tuple[Store, Manifest]]:
+    """The store with its alerts brought up to date: in a scratch folder if it is read-only."""
+    opened = Store(store)
+    try:
+        if (manifest := opened.manifest()).current_bank and not alerts_are_current(manifest):
+            with job(store, where) as (writer, cluster):
+                update_alerts(writer, cluster.map)
+    except BusyError:
+        log.warning("A job is writing to the store. These are the alerts of its last commit.")
+    except ReadOnlyError:
+        with writer_for_dry_run(opened) as writer:
+            update_alerts(writer, serial_map)
+            yield writer.store, writer.manifest
+        return
+    yield opened, opened.manifest()
 
 
 def alerts_from_counts(table: Location, *, rule: str | None = None, limit: float | None = None) -> list[Alert]:
@@ -84,12 +124,8 @@ def report(
     """Write the report and return its path. `archives` are the new places of sources that have moved."""
     if dashboard and not dashboard.startswith(("https://", "http://")):
         raise InputError("A Dashboard's address starts with https:// and ends with the dataset's name.")
-    opened = Store(store)
-    if (manifest := opened.manifest()).current_bank and not alerts_are_current(manifest):
-        # Beside a running job, show the episodes that are stored.
-        with suppress(BusyError), job(store, where) as (writer, cluster):
-            update_alerts(writer, cluster)
-    page = render_report(opened, arguments.locations(archives), dashboard)
+    with _with_current_alerts(store, where) as (opened, manifest):
+        page = render_report(opened, manifest, arguments.locations(archives), dashboard)
     with replacing(output) as file:
         file.write(page.encode())
     return absolute(output)

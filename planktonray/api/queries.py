@@ -5,8 +5,9 @@ from contextlib import AbstractContextManager
 import pyarrow as pa
 
 from planktonray.records import Location
-from planktonray.store import maintenance, query
-from planktonray.store.status import Status, summarise
+from planktonray.store import maintenance
+from planktonray.store.sql import query
+from planktonray.store.sql.status import Status, summarise
 from planktonray.store.storage import Store
 
 
@@ -22,7 +23,8 @@ def sql_stream(store: Location, select: str) -> AbstractContextManager[pa.Record
 
 
 def status(store: Location) -> Status:
-    return summarise(Store(store))
+    opened = Store(store)
+    return summarise(opened, opened.manifest())
 
 
 def files(store: Location, table: str, owner: str | None = None) -> list[str]:
@@ -34,4 +36,4 @@ def files(store: Location, table: str, owner: str | None = None) -> list[str]:
 def verify(store: Location, *, quick: bool = False) -> list[str]:
     """What is wrong with the committed files; empty if nothing is. `quick` compares sizes only."""
     opened = Store(store)
-    return maintenance.find_damage(opened, opened.manifest(), quick)
+    return [f"{file.path} {fault}" for file, fault in maintenance.find_damage(opened, opened.manifest(), quick).items()]

@@ -21,13 +21,14 @@ from planktonray.pipeline.labels.imports import import_labels
 from planktonray.pipeline.metadata import import_corrections
 from planktonray.pipeline.pixels import Archive
 from planktonray.pipeline.similar import find_similar
-from planktonray.records import ANOMALY, Imported, Location
-from planktonray.sources.locations import absolute
+from planktonray.records import Imported, Location
+from planktonray.sources.locations import absolute, is_inside
 from planktonray.sources.tables.label_files import plain_image_id, read_labels
 from planktonray.sources.tables.metadata import read_metadata
-from planktonray.store import query
-from planktonray.store.database import connect
-from planktonray.store.query import require_column
+from planktonray.store.sql import query
+from planktonray.store.sql.database import connect
+from planktonray.store.sql.query import require_column
+from planktonray.store.sql.verdicts import PREDICTED
 from planktonray.store.storage import Store
 from planktonray.store.writer import writing
 
@@ -51,7 +52,7 @@ def metadata(store: Location, table: Location) -> Imported:
     """Import corrected times and volumes and skip flags from the Dashboard's metadata table."""
     rows = read_metadata(absolute(table))
     with writing(Store(store)) as writer:
-        return import_corrections(writer, rows)
+        return import_corrections(writer, rows, absolute(table))
 
 
 def similar(
@@ -99,12 +100,12 @@ def export(
     manifest = opened.manifest()
     if form not in ("images", "ecotaxa", "h5"):
         raise InputError("The format is images, ecotaxa or h5.")
-    if inside := [source for source in manifest.sources if f"{target}/".startswith(f"{source}/") and form != "h5"]:
+    if inside := [source for source in manifest.sources if is_inside(target, source) and form != "h5"]:
         raise InputError(
             f"{target} is inside the source {inside[0]}, where the next run would read it. Export elsewhere."
         )
     with query.select(
-        opened, select or ("FROM bins WHERE status = 'done'" if form == "h5" else _ANOMALIES)
+        opened, select or ("FROM bins WHERE images > 0 AND status <> 'skipped'" if form == "h5" else _ANOMALIES)
     ) as selection:
         if form == "h5":
             return Exported(
@@ -121,15 +122,15 @@ def _bin_ids(selection: pa.RecordBatchReader) -> Iterator[str]:
 
 
 def compare_banks(store: Location, first: str, second: str) -> pa.Table:
-    """How many images, of those that both have scored, each pair of verdicts has."""
+    """How many images, of those that both have scored, each pair of predictions has."""
     opened = Store(store)
     manifest = opened.manifest()
-    verdicts = []
+    predictions = []
     with connect(opened) as db:
         for name in (find_bank(manifest, first), find_bank(manifest, second)):
             scores = db.stored(manifest, "scores", name)
-            verdicts.append(f"(SELECT image_id, if(is_anomaly, '{ANOMALY}', nearest_class) AS class FROM {scores})")
+            predictions.append(f"(SELECT image_id, {PREDICTED} AS class FROM {scores})")
         pairs = db.table(f"""SELECT a.class, b.class, count(*) AS images
-                             FROM {verdicts[0]} a JOIN {verdicts[1]} b USING (image_id)
+                             FROM {predictions[0]} a JOIN {predictions[1]} b USING (image_id)
                              GROUP BY 1, 2 ORDER BY a.class = b.class, images DESC, 1, 2""")
     return pairs.rename_columns([first, second, "images"])

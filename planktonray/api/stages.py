@@ -1,5 +1,7 @@
 """Extract and score, and the routines that run every stage."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Unpack
 
 from planktonray import defaults
@@ -11,7 +13,7 @@ from planktonray.api.arguments import (
     job,
     split_options,
 )
-from planktonray.api.monitoring import report, use_rules
+from planktonray.api.monitoring import count_as_shown, report, use_rules
 from planktonray.api.upkeep import optimize
 from planktonray.cluster.session import Cluster, ClusterOptions
 from planktonray.cluster.sizing import Resources
@@ -36,7 +38,7 @@ def extract(
 ) -> Extraction:
     """Fill the feature store. An unreadable input raises nothing: it is in the result's `failed`."""
     sources, where = split_options(options, SourceOptions, ClusterOptions)
-    request = arguments.request(archives, **sources)
+    request = arguments.request(store, archives, **sources)
     with job(store, where, create=bool(request.sources)) as (writer, cluster):
         name = find_feature_set(writer.manifest, features)
         return extracting.extract(writer, cluster, name, with_known_sources(request, writer.manifest))
@@ -47,7 +49,7 @@ def estimate(
 ) -> Estimate:
     """What `extract` with these arguments would cost. It writes nothing."""
     sources, where = split_options(options, SourceOptions, ClusterOptions)
-    request, opened = arguments.request(archives, **sources), Store(store)
+    request, opened = arguments.request(store, archives, **sources), Store(store)
     manifest = opened.manifest_or_empty()
     with Cluster(**where) as cluster:
         request = with_known_sources(request, manifest)
@@ -69,29 +71,47 @@ def run(
     accept: float | None = None,
     label_map: Location | None = None,
     watch: Location | None = None,
+    show: Callable[[Run], None] | None = None,
     **options: Unpack[ExtractOptions],
 ) -> Run:
-    """Extract, train, score and raise alerts: only what is missing."""
+    """Extract, train, score and raise alerts: only what is missing.
+
+    New episodes count as shown only after `show` has returned.
+    """
     sources, where = split_options(options, SourceOptions, ClusterOptions)
-    request = arguments.request(archives, **sources)
+    request = replace(arguments.request(store, archives, **sources), label_map=arguments.label_map(label_map))
     with job(store, where, create=bool(request.sources)) as (writer, cluster):
-        arguments.use_label_map(writer, label_map)
         use_rules(writer, watch)
         training = plan_training(
             writer.manifest, features, None, {"detector": detector, "accept": accept}, inherit=True
         )
-        return catch_up(writer, cluster, training, request)
+        result = catch_up(writer, cluster, training, request)
+    if show:
+        show(result)
+    count_as_shown(store, result.new_alerts)
+    return result
 
 
-def site(config: Location, *, address: str | None = None) -> Run:
+def site(
+    config: Location,
+    *,
+    address: str | None = None,
+    confirm_removal: bool = False,
+    show: Callable[[Run], None] | None = None,
+) -> Run:
     """`run` with the sources and settings of a TOML file, then `optimize` and `report` if it asks for them."""
     settings = read_site(absolute(config))
     store, page, dashboard, tidy = (settings.pop(key, None) for key in ("store", "report", "dashboard", "optimize"))
     resources = Resources(*(settings.pop(key, None) for key in ("actors", "threads", "gpus")))
     where = ClusterOptions(address=address, wait=settings.pop("wait", defaults.WAIT_SECONDS))
-    result = run(store, resources=resources, **where, **settings)
-    if tidy:
-        optimize(store, **where)
-    if page:
-        report(store, page, dashboard=dashboard, **where)
-    return result
+
+    def finish(result: Run) -> None:
+        """If a step fails, the episodes are new again next time."""
+        if show:
+            show(result)
+        if tidy:
+            optimize(store, **where)
+        if page:
+            report(store, page, dashboard=dashboard, **where)
+
+    return run(store, resources=resources, confirm_removal=confirm_removal, show=finish, **where, **settings)

@@ -1,5 +1,6 @@
 """Fitting banks and backbones."""
 
+from dataclasses import replace
 from typing import Unpack
 
 from planktonray import defaults
@@ -39,9 +40,8 @@ def train(
     """Fit a bank, make it current and return its name."""
     settings, where = split_options(options, BankOptions, ClusterOptions)
     with job(store, where) as (writer, cluster):
-        arguments.use_label_map(writer, label_map)
         plan = training.plan_training(writer.manifest, features, arguments.years(years), settings)
-        extract(writer, cluster, plan.feature_set, Request())
+        extract(writer, cluster, plan.feature_set, Request(label_map=arguments.label_map(label_map)))
         name = training.train(writer, cluster, plan, bank, refit)
         make_current(writer, name)
         return name
@@ -57,7 +57,7 @@ def retrain(
     minutes: float = defaults.TUNE_MINUTES,
     **where: Unpack[ClusterOptions],
 ) -> Retraining:
-    """Train on all years so far. Make the result current, and rescore, only if it is no worse than the current bank.
+    """Train on all years so far. Make the result current, and rescore, only if it beats the current bank.
 
     With `tune` the candidate has a newly tuned backbone.
     """
@@ -83,11 +83,10 @@ def tune(
     **where: Unpack[ClusterOptions],
 ) -> Row:
     """Fine-tune the backbone of `features` on the store's labels, and publish it as the feature set `name`."""
-    request = arguments.request((), labels, weights, resources=resources)
+    request = arguments.request(store, (), labels, weights, resources=resources)
     withheld, span = arguments.names(unknown), arguments.years(years)
     plan = tuning.TunePlan(name, features, request.weights, withheld, span, epochs, minutes, max_per_class, seed)
     with job(store, where, create=bool(request.sources)) as (writer, cluster):
-        arguments.use_label_map(writer, label_map)
-        sync_sources(writer, request)
+        sync_sources(writer, replace(request, label_map=arguments.label_map(label_map)))
         writer.commit()
         return tuning.tune(writer, cluster, plan, request.resources)

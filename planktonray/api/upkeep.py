@@ -3,14 +3,21 @@
 from typing import Unpack
 
 from planktonray import defaults
-from planktonray.api.arguments import job
+from planktonray.api import arguments
+from planktonray.api.arguments import Locations, Names, job
 from planktonray.cluster.session import ClusterOptions
-from planktonray.pipeline import optimize as optimizing
+from planktonray.errors import require
+from planktonray.pipeline.alerts.stage import update_alerts
 from planktonray.pipeline.banks import find_bank, make_current
-from planktonray.pipeline.optimize import Optimization
+from planktonray.pipeline.upkeep import optimize as optimizing
+from planktonray.pipeline.upkeep import remove as removing
+from planktonray.pipeline.upkeep import repair as repairing
+from planktonray.pipeline.upkeep.optimize import Optimization
+from planktonray.pipeline.upkeep.remove import Removal, Targets
+from planktonray.pipeline.upkeep.repair import Repair
 from planktonray.records import Location
 from planktonray.store.storage import Store
-from planktonray.store.writer import writing
+from planktonray.store.writer import writer_for_dry_run, writing
 
 
 def optimize(
@@ -24,4 +31,44 @@ def optimize(
 def use_bank(store: Location, bank: str) -> None:
     """Make an earlier bank current again. `run` keeps it until the labels change."""
     with writing(Store(store)) as writer:
-        make_current(writer, find_bank(writer.manifest, bank))
+        make_current(writer, find_bank(writer.manifest, bank), rejected=writer.manifest.current_bank)
+
+
+def remove(
+    store: Location,
+    *,
+    source: Locations = (),
+    role: str | None = None,
+    bank: Names = (),
+    features: Names = (),
+    import_id: Names = (),
+    dry_run: bool = False,
+    **where: Unpack[ClusterOptions],
+) -> Removal:
+    """Take things back: all of them, or on an error none. `role` is `archive` or `labels`, and limits `source`."""
+    sources = tuple(dict.fromkeys(arguments.locations(source)))
+    banks, feature_sets, imports = (
+        tuple(dict.fromkeys(arguments.names(given))) for given in (bank, features, import_id)
+    )
+    require(
+        {
+            "Name a source, bank, feature set or import to remove.": sources or banks or feature_sets or imports,
+            "A role is `archive` or `labels`, and needs a source.": not role
+            or (sources and role in ("archive", "labels")),
+        }
+    )
+    targets = Targets(sources, role, banks, feature_sets, imports)
+    if dry_run:
+        (opened := Store(store)).manifest()
+        with writer_for_dry_run(opened) as writer:
+            return removing.remove(writer, targets)
+    with job(store, where) as (writer, cluster):
+        removal = removing.remove(writer, targets)
+        if writer.manifest.select("banks", removal.current_bank or ""):
+            update_alerts(writer, cluster.map)
+        return removal
+
+
+def repair(store: Location, *, quick: bool = False) -> Repair:
+    """Drop lost and damaged files, so that `run` makes them again. `quick` compares sizes only."""
+    return repairing.repair(Store(store), quick)

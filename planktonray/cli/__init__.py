@@ -11,7 +11,7 @@ from importlib import import_module
 from typer import Typer
 
 from planktonray.cli.app import app
-from planktonray.errors import PlanktonrayError
+from planktonray.errors import PlanktonrayError, memory_errors
 from planktonray.log import log
 
 
@@ -29,7 +29,8 @@ def main(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # as files are, whatever the locale
     try:
-        load_app()(arguments, prog_name="planktonray")
+        with memory_errors():
+            load_app()(arguments, prog_name="planktonray")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (PlanktonrayError, OSError) as error:

@@ -1,6 +1,6 @@
 """alerts and report."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Option
@@ -45,16 +45,18 @@ def alerts(
     """Show alert episodes."""
     from planktonray.outputs.results import to_json
 
+    def show(episodes: list["Alert"]) -> None:
+        print(to_json(episodes, 2) if json else episodes_text(episodes), flush=True)
+
     if counts:
         if watch or bank:
             raise typer.BadParameter("--watch and --bank need a store; --counts runs the rate rule alone.")
-        episodes = new = planktonray.alerts_from_counts(counts, rule=rule, limit=limit)
+        show(new := planktonray.alerts_from_counts(counts, rule=rule, limit=limit))
     elif store:
-        result = planktonray.alerts(store, bank=bank, watch=watch, rule=rule, limit=limit, **vars(where))
-        episodes, new = result.episodes, result.new
+        given: dict[str, Any] = {"bank": bank, "watch": watch, "rule": rule, "limit": limit} | vars(where)
+        new = planktonray.alerts(store, show=lambda result: show(result.episodes), **given).new
     else:
         raise typer.BadParameter("Give --store or --counts.")
-    print(to_json(episodes, 2) if json else episodes_text(episodes))
     raise typer.Exit(EXIT_NEW_ALERT if fail_on_new and new else 0)
 
 

@@ -68,6 +68,9 @@ Unknown = Annotated[str, Option(metavar="CLASS,...", help="Withhold these classe
 Bank = Annotated[str | None, Option(metavar="NAME", help="Default: the current bank.")]
 Watch = Annotated[str | None, Option(metavar="FILE", help="A table `class,per_ml` of limits. The store keeps it.")]
 FailOnNew = Annotated[bool, Option("--fail-on-new", help="Exit with code 4 if there is a new alert episode.")]
+ConfirmRemoval = Annotated[
+    bool, Option("--confirm-removal", help="Accept that missing sources, labelled folders or parts of bins are gone.")
+]
 MovedTo = Annotated[list[str] | None, Option("--archive", help="The new place of a source that has moved. Repeatable.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Form = Annotated[Literal["table", "csv", "json"], Option("--format")]
@@ -113,6 +116,7 @@ class Extraction:
     actors: Actors = None
     threads: Threads = None
     gpus: Gpus = None
+    confirm_removal: ConfirmRemoval = False
 
     def keywords(self) -> dict[str, Any]:
         """As the API takes them."""

@@ -1,7 +1,7 @@
 """label, metadata, similar, rank, export and banks."""
 
 import sys
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -11,6 +11,13 @@ from planktonray import defaults
 from planktonray.cli import options as o
 from planktonray.cli.app import EXIT_INPUTS_FAILED, command
 from planktonray.log import log
+
+if TYPE_CHECKING:
+    from planktonray.records import Imported
+
+
+def _named(done: "Imported") -> str:
+    return f" This is {done.import_id}." if done.import_id else ""
 
 
 @command
@@ -22,7 +29,7 @@ def label(
 ) -> None:
     """Import labels."""
     for source, done in zip(sources, planktonray.label(store, sources), strict=False):
-        print(f"{source}: {done.read:,} labels, of which {done.changed:,} are new or changed.")
+        print(f"{source}: {done.read:,} labels, of which {done.changed:,} are new or changed.{_named(done)}")
 
 
 @command
@@ -31,7 +38,8 @@ def metadata(
 ) -> None:
     """Import corrected times and volumes, and skip flags."""
     done = planktonray.metadata(store, table)
-    print(f"{done.read:,} bins, of which {done.changed:,} changed and {done.waiting:,} are not in the store yet.")
+    waiting = f"{done.waiting:,} are not in the store yet"
+    print(f"{done.read:,} bins, of which {done.changed:,} changed and {waiting}.{_named(done)}")
 
 
 @command
@@ -89,7 +97,7 @@ def banks(
     store: o.Store,
     use: Annotated[str | None, Option(metavar="NAME", help="Make this bank current again.")] = None,
     compare: Annotated[
-        tuple[str, str] | None, Option(metavar="A B", help="Count where two banks' verdicts differ.")
+        tuple[str, str] | None, Option(metavar="A B", help="Count where two banks' predictions differ.")
     ] = None,
     form: o.Form = "table",
 ) -> None:

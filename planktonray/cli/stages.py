@@ -1,5 +1,6 @@
 """demo, run, site, extract and score."""
 
+import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -48,26 +49,40 @@ def run(
     """Extract, train and score: only what is missing."""
     given = extraction.keywords() | vars(where)
     result = planktonray.run(
-        store, archives or (), detector=detector, accept=accept, label_map=label_map, watch=watch, **given
+        store,
+        archives or (),
+        detector=detector,
+        accept=accept,
+        label_map=label_map,
+        watch=watch,
+        show=_show_run,
+        **given,
     )
-    finish_run(result, fail_on_new)
+    _exit_after_run(result, fail_on_new)
 
 
 @command
 def site(
     config: Annotated[str, Argument(metavar="FILE", help="A TOML file of sources and settings.")],
     fail_on_new: o.FailOnNew = False,
+    confirm_removal: o.ConfirmRemoval = False,
     address: o.Address = None,
 ) -> None:
     """Catch up with the sources and settings of a TOML file."""
-    finish_run(planktonray.site(config, address=address), fail_on_new)
+    _exit_after_run(
+        planktonray.site(config, address=address, confirm_removal=confirm_removal, show=_show_run), fail_on_new
+    )
 
 
-def finish_run(result: "Run", fail_on_new: bool) -> None:
+def _show_run(result: "Run") -> None:
     scored = f", {result.scored:,} scored with {result.bank}" if result.bank else ""
     print(f"{result.extraction.images:,} images extracted{scored}.")
     if result.new_alerts:
         print(f"New alert episodes:\n{episodes_text(result.new_alerts)}")
+    sys.stdout.flush()
+
+
+def _exit_after_run(result: "Run", fail_on_new: bool) -> None:
     try:
         exit_if_failed(result.extraction.failed)
     finally:  # an episode is new only once, whereas a failure is reported again by the next run

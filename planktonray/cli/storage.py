@@ -1,8 +1,8 @@
-"""sql, status, verify and optimize."""
+"""sql, status, verify, remove and optimize."""
 
 import sys
 from pathlib import PurePath
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -11,6 +11,9 @@ import planktonray
 from planktonray import defaults
 from planktonray.cli import options as o
 from planktonray.cli.app import command
+from planktonray.errors import REPAIR_ADVICE
+
+_SOUND = "Every file matches the manifest."
 
 
 @command
@@ -51,11 +54,43 @@ def status(store: o.Store, json: o.Json = False) -> None:
 
 
 @command
-def verify(store: o.Store, quick: Annotated[bool, Option("--quick", help="Compare sizes only.")] = False) -> None:
+def verify(
+    store: o.Store,
+    quick: Annotated[bool, Option("--quick", help="Compare sizes only.")] = False,
+    repair: Annotated[
+        bool, Option("--repair", help="Drop lost and damaged files, so that `run` makes them again.")
+    ] = False,
+) -> None:
     """Check every committed file against the manifest."""
-    problems = planktonray.verify(store, quick=quick)
-    print("\n".join(problems) or "Every file matches the manifest.")
-    raise typer.Exit(bool(problems))
+    if not repair:
+        problems = planktonray.verify(store, quick=quick)
+        print("\n".join([*problems, REPAIR_ADVICE] if problems else [_SOUND]))
+        raise typer.Exit(bool(problems))
+    done = planktonray.repair(store, quick=quick)
+    closing = f"Dropped {len(done.dropped):,} files. `planktonray run` makes again what it can."
+    print("\n".join([*done.dropped, closing, *done.lost] if done.dropped else [_SOUND]))
+
+
+@command
+def remove(
+    store: o.Store,
+    source: Annotated[
+        list[str] | None, Option(metavar="PATH", help="An archive or labelled set, with its data.")
+    ] = None,
+    role: Annotated[Literal["archive", "labels"] | None, Option(help="Only this role of the source.")] = None,
+    bank: Annotated[list[str] | None, Option(metavar="NAME", help="A bank, with its scores and alerts.")] = None,
+    features: Annotated[list[str] | None, Option(metavar="NAME", help="A feature set that no bank uses.")] = None,
+    import_id: Annotated[list[str] | None, Option("--import", metavar="ID", help="One of the imports view.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Say what would go; change nothing.")] = False,
+    *,
+    where: o.Cluster,
+) -> None:
+    """Take back a source, bank, feature set or import. Each option can be repeated."""
+    from planktonray.outputs.status import removal_text
+
+    named = {"source": source, "bank": bank, "features": features, "import_id": import_id}
+    given: dict[str, Any] = {name: values for name, values in named.items() if values} | vars(where)
+    print(removal_text(planktonray.remove(store, role=role, dry_run=dry_run, **given), dry_run))
 
 
 @command

@@ -57,7 +57,7 @@ def retrain(
     schedule: o.Schedule,
     where: o.Cluster,
 ) -> None:
-    """Train on all years so far, adopt the bank if it is no worse, rescore, and evaluate across years."""
+    """Train on all years so far, adopt the bank if it does better, rescore, and evaluate across years."""
     from planktonray.outputs.evaluations import evaluation_text
 
     result = planktonray.retrain(
@@ -67,7 +67,11 @@ def retrain(
         print(evaluation_text({"cells": result.across_years}), end="\n\n")
     if found := result.comparison:
         figures = ", ".join(f"{name} {value:.3f}" for name, value in found.sensitivity.items())
-        print(f"Sensitivity on {found.images:,} test images{f' of {found.year}' if found.year else ''}: {figures}.")
+        print(
+            f"Sensitivity on {found.images:,} test images{f' from {found.year} on' if found.year else ''}: {figures}."
+        )
+        if not found.is_conclusive:
+            print(f"That is too few to tell. `planktonray banks --use {result.candidate}` adopts it regardless.")
     print(f"{result.current} is current. {result.scored:,} images scored.")
 
 

@@ -51,6 +51,11 @@ class Cluster(ExitStack):
         return self.address == "local" and not ("ray" in sys.modules and sys.modules["ray"].is_initialized())
 
     @property
+    def is_own(self) -> bool:
+        """Whether Ray, if it runs at all, was started for this job alone."""
+        return self.is_private or self.is_asleep
+
+    @property
     def ray(self) -> ModuleType:
         # Under `uv run`, Ray would upload the working directory and reinstall it for every worker.
         os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")

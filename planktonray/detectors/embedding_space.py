@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from planktonray.detectors.projection import fit_projection, project
+from planktonray.detectors.projection import fit_projection, project, standardise
 from planktonray.detectors.sample import Arrays, TrainingSplit
 from planktonray.records import Array
 
 _COMPONENTS, _EXEMPLARS, _FITTED_ROWS = 128, 2000, 10_000
+_MOST_DEVIATIONS = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +20,11 @@ class EmbeddingSpace:
     vectors: Array
 
     def transform(self, x: Array) -> Array:
-        return np.concatenate([project(self.projection, part) for part in np.array_split(x, len(x) // 8192 + 1)])
+        """A value that hardly varies among the labelled images must not swamp the rest, or overflow float16."""
+        parts = (standardise(self.projection, part) for part in np.array_split(x, len(x) // 8192 + 1))
+        return np.concatenate(
+            [part.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS) @ self.projection["axes"] for part in parts]
+        )
 
 
 def fit_space(split: TrainingSplit, ids: list[str]) -> EmbeddingSpace:

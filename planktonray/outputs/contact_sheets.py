@@ -19,9 +19,9 @@ from planktonray.pipeline.pixels import Archive
 from planktonray.pipeline.vectors import scored_vectors
 from planktonray.records import Pixels
 from planktonray.sources.files.images import decode_image
-from planktonray.store.database import Database
 from planktonray.store.manifest import Manifest
-from planktonray.store.views import scores_between
+from planktonray.store.sql.database import Database
+from planktonray.store.sql.views import scores_between
 from planktonray.store.writer import among
 
 _FULL_EPISODES, _FULL_IMAGES = 20, 120  # the newest episodes get full sheets

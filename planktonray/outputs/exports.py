@@ -5,18 +5,23 @@ import hashlib
 import io
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
 
 from planktonray.outputs.results import FORMULA, replacing
 from planktonray.pipeline.pixels import Archive
+from planktonray.pipeline.vectors import files_holding
 from planktonray.records import ANOMALY, Row
 from planktonray.sources.files.images import encode_png
 from planktonray.sources.ids import parse_name
 from planktonray.sources.locations import os_errors, resolve
-from planktonray.store.query import require_column
+from planktonray.store.sql.corrections import corrected_images
+from planktonray.store.sql.database import connect
+from planktonray.store.sql.query import require_column
+from planktonray.store.sql.verdicts import verdicts
 
 _BATCH = 20_000
 _ECOTAXA_TEXT = 250  # characters
@@ -43,6 +48,8 @@ def _with_pixels(selection: pa.RecordBatchReader, archive: Archive, unread: list
             rows = {str(row["image_id"]): row for row in batch.slice(start, _BATCH).to_pylist()}
             ids = rows.keys() - seen
             seen |= ids
+            for known in _stored_facts(archive, ids):
+                rows[known["image_id"]] |= known
             for image_id, pixels in archive.read(ids):
                 if isinstance(pixels, Exception):
                     unread.append(f"{image_id}: {pixels}")
@@ -50,11 +57,27 @@ def _with_pixels(selection: pa.RecordBatchReader, archive: Archive, unread: list
                     yield rows[image_id], pixels
 
 
+def _stored_facts(archive: Archive, ids: Collection[str]) -> list[Row]:
+    """Corrected times and verdicts hold whatever the query selects."""
+    manifest = archive.manifest
+    with connect(archive.store) as db:
+        db.define(wanted=pa.table({"image_id": pa.array(list(ids), pa.string())}))
+        images = db.scan("images", files_holding(manifest, "images", None, ids))
+        return db.rows(f"""
+            SELECT image_id, time AS stored_time, verdict FROM wanted
+            LEFT JOIN {corrected_images(images, db.stored(manifest, "corrections"), True)} USING (image_id)
+            LEFT JOIN {verdicts(db, manifest, manifest.current_bank)} USING (image_id)""")
+
+
 def _class_of(row: Row) -> tuple[str | None, bool]:
     """The class that the query gives, and whether it is a label rather than a prediction."""
     if row.get("label") is not None:
         return str(row["label"]), True
-    return ANOMALY if row.get("is_anomaly") else row.get("nearest_class"), False
+    predicted = row.get("class") or (ANOMALY if row.get("is_anomaly") else row.get("nearest_class"))
+    is_ours = "class" not in row or "verified" in row  # else the query has made up a class of its own
+    if predicted and row["verdict"] and (is_ours or predicted == row["verdict"]):
+        return row["verdict"], True
+    return predicted and str(predicted), False
 
 
 def export_images(selection: pa.RecordBatchReader, archive: Archive, folder: str) -> tuple[int, list[str]]:
@@ -88,7 +111,7 @@ def export_ecotaxa(selection: pa.RecordBatchReader, archive: Archive, location: 
 
 def _ecotaxa_row(row: Row, file: str, shape: Sequence[int]) -> list[Any]:
     facts = parse_name(row["image_id"])
-    time = row.get("time") or facts.time
+    time = row["time"] if isinstance(row.get("time"), datetime) else row["stored_time"]
     name, labelled = _class_of(row)
     name = None if name == ANOMALY or len(name or "") > _ECOTAXA_TEXT else name
     sample = row.get("bin_id") or (facts.bin.text if facts.bin else "images")

@@ -10,7 +10,7 @@ from planktonray.log import log
 from planktonray.pipeline.banks import load_bank
 from planktonray.pipeline.vectors import bank_vectors
 from planktonray.store.manifest import Manifest
-from planktonray.store.query import require_column
+from planktonray.store.sql.query import require_column
 from planktonray.store.storage import Store
 
 _BATCH_BYTES = 2**28

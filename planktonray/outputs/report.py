@@ -8,20 +8,19 @@ from planktonray.outputs.contact_sheets import sheets_for, thumbnails
 from planktonray.pipeline.alerts.rows import Alert
 from planktonray.pipeline.pixels import Archive
 from planktonray.records import ANOMALY, Row
-from planktonray.store.database import Database, connect
 from planktonray.store.manifest import Manifest
-from planktonray.store.status import summarise
+from planktonray.store.sql.database import Database, connect
+from planktonray.store.sql.status import summarise
+from planktonray.store.sql.views import define_views
 from planktonray.store.storage import Store, new_id
-from planktonray.store.views import define_views
 from planktonray.store.writer import now
 
 _NAMED_CLASSES, _SHOWN_REJECTS, _DAILY_UP_TO = 8, 200, 800
 
 
-def render_report(store: Store, moved_to: Sequence[str] = (), dashboard: str | None = None) -> str:
+def render_report(store: Store, manifest: Manifest, moved_to: Sequence[str] = (), dashboard: str | None = None) -> str:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    manifest = store.manifest()
     bank = manifest.current_bank or ""
     with connect(store) as db:
         define_views(db, manifest, "populations", "alerts", "evaluations", "rejects")
@@ -58,7 +57,7 @@ def render_report(store: Store, moved_to: Sequence[str] = (), dashboard: str | N
     templates.filters["number"] = lambda value, form=",": "" if value is None else format(value, form)
     return templates.get_template("report.html").render(
         **content,
-        status=summarise(store),
+        status=summarise(store, manifest),
         episodes=episodes,
         sheets=sheets,
         pictures=pictures,

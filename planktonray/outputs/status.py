@@ -1,6 +1,11 @@
 """A store's status as text."""
 
-from planktonray.store.status import Status
+from typing import TYPE_CHECKING
+
+from planktonray.store.sql.status import Status
+
+if TYPE_CHECKING:
+    from planktonray.pipeline.upkeep.remove import Removal
 
 
 def size_text(size: float) -> str:
@@ -9,6 +14,16 @@ def size_text(size: float) -> str:
             return f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:,.1f} TB"
+
+
+def removal_text(removal: "Removal", dry_run: bool) -> str:
+    gone = ", ".join(f"{count:,} {name}" for name, count in removal.rows.items() if count > 0)
+    lines = [
+        f"{'Would remove' if dry_run else 'Removed'} {' and '.join(removal.removed)}{f': {gone}' if gone else ''}.",
+        f"`optimize` then frees {size_text(removal.bytes)}, after its grace period.",
+        f"The current bank is then {removal.current_bank}." if removal.current_bank else "No bank is then current.",
+    ]
+    return "\n".join(lines if dry_run else [*lines, "`planktonray run` trains and scores whatever this has outdated."])
 
 
 def status_text(status: Status) -> str:

@@ -4,9 +4,12 @@ from planktonray.detectors.bank import Bank
 from planktonray.detectors.embedding_space import EmbeddingSpace
 from planktonray.errors import InputError
 from planktonray.pipeline.labels.resolve import labelled_bins, labelled_catalogues
+from planktonray.pipeline.labels.sampling import pixels_digest
+from planktonray.pipeline.rejects import read_rejects
 from planktonray.store import settled
 from planktonray.store.manifest import Manifest
 from planktonray.store.settled import digest_of
+from planktonray.store.sql.database import connect
 from planktonray.store.storage import Store
 from planktonray.store.writer import Writer
 
@@ -20,7 +23,9 @@ def find_bank(manifest: Manifest, name: str | None) -> str:
 
 
 def load_bank(store: Store, manifest: Manifest, name: str) -> Bank:
-    return Bank.from_bytes(store.read_blob(manifest.select("banks", name)[0]))
+    if not (files := manifest.select("banks", name)):
+        raise InputError(f"The file of {name} is lost. `planktonray run` fits it again while it is current.")
+    return Bank.from_bytes(store.read_blob(files[0]))
 
 
 def load_space(store: Store, manifest: Manifest, name: str) -> EmbeddingSpace:
@@ -29,22 +34,47 @@ def load_space(store: Store, manifest: Manifest, name: str) -> EmbeddingSpace:
     return space
 
 
-def make_current(writer: Writer, name: str) -> None:
-    writer.update(current_bank=name)
-    writer.settle(settled.TRAINING, _labels_state(writer))
+def make_current(writer: Writer, name: str, rejected: str | None = None) -> None:
+    """`run` keeps it until the labels change, and never goes back to the `rejected` bank by itself."""
+    others = {*writer.manifest.rejected_banks, *filter(None, [rejected])} - {name}
+    writer.update(current_bank=name, rejected_banks=tuple(sorted(others)))
+    writer.settle(settled.TRAINING, _label_files(writer))
+    writer.settle(settled.CHOICE, _label_content(writer))
 
 
 def labels_changed_since_choice(writer: Writer) -> bool:
-    """Since the current bank was made current."""
-    return not settled.is_settled(writer.manifest, settled.TRAINING, _labels_state(writer))
+    """Whether they would teach something else than when the current bank was chosen. Touching a file does not."""
+    if settled.is_settled(writer.manifest, settled.TRAINING, files := _label_files(writer)):
+        return False
+    if same := settled.is_settled(writer.manifest, settled.CHOICE, _label_content(writer)):
+        writer.settle(settled.TRAINING, files)
+    return not same
 
 
-def _labels_state(writer: Writer) -> str:
-    """Changes when the labels do, or the pixels behind them."""
+def note_labels_of_choice(writer: Writer) -> None:
+    """Earlier formats recorded only the files, so this must come before any of those is rewritten."""
+    manifest = writer.manifest
+    unrecorded = manifest.current_bank and not settled.has_finished(manifest, settled.CHOICE)
+    if unrecorded and settled.is_settled(manifest, settled.TRAINING, _label_files(writer)):
+        writer.settle(settled.CHOICE, _label_content(writer))
+
+
+def _label_files(writer: Writer) -> str:
+    """A quick digest that changes whenever `_label_content` may have."""
     manifest = writer.manifest
     return digest_of(
         sorted(file.path for file in labelled_catalogues(manifest)),
         labelled_bins(writer.store, manifest),
         [file.path for file in manifest.select("labels")],
         sorted(manifest.options.get("label_map", {}).items()),
+        *sorted(reject.source for reject in read_rejects(writer) if reject.kind == "image"),
     )
+
+
+def _label_content(writer: Writer) -> str:
+    """Of the labels that banks learn from, the pixels behind them, and the label map."""
+    with connect(writer.store) as db:
+        db.define_stored(writer.manifest, "labels", "rejects")
+        readable = "image_id NOT IN (SELECT image_id FROM rejects WHERE kind = 'image')"
+        digest = pixels_digest(db, writer.manifest, f"(FROM labels WHERE split <> 'test' AND {readable})")
+    return digest_of(digest, sorted(writer.manifest.options.get("label_map", {}).items()))

@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 from planktonray.cluster.session import Cluster
 from planktonray.log import log
+from planktonray.pipeline.alerts.news import new_alerts
 from planktonray.pipeline.alerts.rows import Alert
-from planktonray.pipeline.alerts.stage import announce, update_alerts
+from planktonray.pipeline.alerts.stage import update_alerts
 from planktonray.pipeline.banks import make_current
 from planktonray.pipeline.extract.stage import Extraction, extract
 from planktonray.pipeline.inventory.sync import with_known_sources
 from planktonray.pipeline.request import Request
 from planktonray.pipeline.score import score
-from planktonray.pipeline.training.train import Training, is_up_to_date, train
+from planktonray.pipeline.training.train import Training, is_up_to_date, train, training_of
 from planktonray.store.writer import Writer
 
 
@@ -26,11 +27,16 @@ class Run:
 def catch_up(writer: Writer, cluster: Cluster, training: Training, request: Request) -> Run:
     extraction = extract(writer, cluster, training.feature_set, with_known_sources(request, writer.manifest))
     if writer.manifest.rows("labels") and not is_up_to_date(writer, training):
-        make_current(writer, train(writer, cluster, training))
+        current, candidate = writer.manifest.current_bank, train(writer, cluster, training)
+        was_asked_for = not current or training != training_of(writer.manifest.banks[current])
+        if current and candidate in writer.manifest.rejected_banks and not was_asked_for:
+            log.info(f"{candidate} was set aside earlier, so {current} stays current.")
+            candidate = current
+        make_current(writer, candidate)
         writer.commit()
     if not (bank := writer.manifest.current_bank):
         log.warning("Nothing is scored, because the store has no labels. Give a labelled set with --labels.")
         return Run(extraction, None, 0, [])
     scored = score(writer, cluster, bank)
-    update_alerts(writer, cluster)
-    return Run(extraction, bank, scored, announce(writer))
+    update_alerts(writer, cluster.map)
+    return Run(extraction, bank, scored, new_alerts(writer.store, writer.manifest))

@@ -21,9 +21,14 @@ class EncoderFactory:
     store: Store
     weights: str | None = None
     fingerprint: str | None = None  # of the vectors that the store already holds
-    model: File | bytes = b""  # what was learned from the store's images
+    model: File | bytes | None = b""  # what was learned from the store's images; None if that is lost
 
     def build(self, device: str) -> Encoder:
+        if self.model is None:
+            raise ModelError(
+                f"The model behind {self.name} is lost, so no further image can get its vectors. "
+                f"Go on with other --features; `planktonray remove --features {self.name}` frees its name."
+            )
         learned = self.store.read_blob(self.model) if isinstance(self.model, File) else self.model
         encoder = build_encoder(self.name, device, self.weights, learned)
         check_fingerprint(self.name, self.fingerprint, encoder.fingerprint)
@@ -51,6 +56,8 @@ def encoder_factory(store: Store, manifest: Manifest, name: str, weights: str | 
     known = manifest.feature_sets.get(name)
     weights = (weights or (known.weights if known else None)) if recipe_of(name).default_model else None
     models = manifest.select("models", name)
+    if known and not models and (known.tuning or recipe_of(name).has_codebook):
+        return EncoderFactory(name, store, model=None)
     return EncoderFactory(name, store, weights, known.fingerprint if known else None, models[0] if models else b"")
 
 

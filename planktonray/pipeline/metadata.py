@@ -1,21 +1,72 @@
-"""Taking the Dashboard's corrections into the store."""
+"""Taking corrected times, volumes and skip flags into the store."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 
+import pyarrow as pa
+
+from planktonray.errors import InputError
+from planktonray.pipeline.imports import record_import
 from planktonray.records import Imported
 from planktonray.sources.tables.metadata import Correction
-from planktonray.store.schemas import rows_to_table
+from planktonray.store.schemas import SCHEMAS, records_to_table
+from planktonray.store.settled import digest_of
+from planktonray.store.sql.corrections import is_possible, repeats_dashboard
+from planktonray.store.sql.database import Database, connect
 from planktonray.store.writer import Writer
 
+_KEPT = ", ".join(
+    f"coalesce(new.{name}, old.{name}) AS {name}"
+    for name in ("time", "ml_analyzed", "skip", "latitude", "longitude", "depth")
+)
+# A volume in the Dashboard's export may only repeat its own figure, and the one beneath it then stands.
+_LAID_OVER = f"""
+    SELECT bin_id, {_KEPT}, CASE
+        WHEN new.ml_analyzed IS NULL THEN earlier
+        WHEN exported THEN [new.ml_analyzed] || list_filter(coalesce(earlier, []), lambda ml: ml <> new.ml_analyzed)
+        ELSE [new.ml_analyzed] END AS volumes
+    FROM (SELECT *, coalesce(volumes, if(ml_analyzed IS NULL, NULL, [ml_analyzed])) AS earlier FROM beneath) old
+    FULL JOIN given new USING (bin_id) ORDER BY bin_id
+"""
 
-def import_corrections(writer: Writer, corrections: Sequence[Correction]) -> Imported:
-    known = {row["bin_id"]: row for row in writer.read("corrections").to_pylist()}
-    changed = 0
-    for row in map(asdict, corrections):
-        before = known.get(row["bin_id"], dict.fromkeys(row))
-        known[row["bin_id"]] = before | {name: value for name, value in row.items() if value is not None}
-        changed += known[row["bin_id"]] != before
-    writer.put("corrections", rows_to_table("corrections", (known[bin_id] for bin_id in sorted(known))))
-    stored = set(writer.read("bins", columns=["bin_id"])["bin_id"].to_pylist())
-    return Imported(len(corrections), changed, sum(one.bin_id not in stored for one in corrections))
+
+def import_corrections(writer: Writer, corrections: Sequence[Correction], source: str) -> Imported:
+    given, before = records_to_table("metadata_imports", corrections), writer.read("corrections")
+    with connect(writer.store) as db:
+        db.define_stored(writer.manifest, "bins")
+        after = _lay_over(db, before, given)
+        _check_volumes(db, corrections, source)
+        db.define(after=after)
+        changed = db.value("SELECT count(*) FROM (FROM after EXCEPT FROM beneath)")
+        waiting = db.value("SELECT count(*) FROM given ANTI JOIN bins USING (bin_id)")
+    import_id = record_import(writer, "metadata", source, given, digest_of(list(corrections)), changed)
+    writer.put("corrections", after)
+    return Imported(len(corrections), changed, waiting, import_id)
+
+
+def rebuild_corrections(writer: Writer) -> None:
+    """From the imports that the store still has."""
+    rows = SCHEMAS["corrections"].empty_table()
+    with connect(writer.store) as db:
+        for name, record in writer.manifest.imports.items():
+            if record.kind == "metadata":
+                rows = _lay_over(db, rows, writer.read("metadata_imports", name))
+    writer.put("corrections", rows)
+
+
+def _lay_over(db: Database, beneath: pa.Table, given: pa.Table) -> pa.Table:
+    db.define(beneath=beneath, given=given)
+    return db.table(_LAID_OVER, "corrections")
+
+
+def _check_volumes(db: Database, corrections: Sequence[Correction], source: str) -> None:
+    """The Dashboard's own figure can be absurd. For a bin that has not arrived, its export gets that benefit."""
+    wrong = db.rows(f"""
+        SELECT g.bin_id FROM given g LEFT JOIN bins b USING (bin_id)
+        WHERE NOT {is_possible("g.ml_analyzed")} AND NOT {repeats_dashboard("g.ml_analyzed")}
+          AND NOT (exported AND b.ml_dashboard IS NULL)""")
+    ids = {row["bin_id"] for row in wrong}
+    if first := next((one for one in corrections if one.bin_id in ids), None):
+        raise InputError(
+            f"{source}, line {first.line}: ml_analyzed {first.ml_analyzed:g} is more than the syringe holds. "
+            "Give it in mL."
+        )

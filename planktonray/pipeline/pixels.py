@@ -17,8 +17,8 @@ from planktonray.sources.ifcb.bins import BinFiles, read_rois
 from planktonray.sources.listing import FoundBin, list_source
 from planktonray.sources.locations import Reader
 from planktonray.sources.walk import Entry
-from planktonray.store.database import connect
 from planktonray.store.manifest import Manifest
+from planktonray.store.sql.database import connect
 from planktonray.store.storage import Store
 
 

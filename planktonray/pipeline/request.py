@@ -5,6 +5,8 @@ from datetime import datetime
 
 from planktonray.cluster.sizing import Resources
 
+CONFIRM_ADVICE = "If that is deliberate, run once with --confirm-removal"
+
 
 @dataclass(frozen=True)
 class Source:
@@ -41,7 +43,9 @@ class Request:
     skip_folders: tuple[str, ...] | None = None  # None: those of the last run that named any
     resources: Resources = field(default_factory=Resources)
     withheld: tuple[str, ...] = ()  # classes that a new codebook must not see
-    label_map: dict[str, str | None] | None = None  # under which those are named, if not the store's
+    label_map: dict[str, str | None] | None = None  # None: the store's
+    keep_label_map: bool = True  # False only tries it out
+    confirm_removal: bool = False  # what is missing from the sources is meant to be
 
     @property
     def origins(self) -> list[str]:

@@ -40,6 +40,7 @@ def score(writer: Writer, cluster: Cluster, bank: str) -> int:
 
     files = [file for file in manifest.select("features", manifest.leader(fused)) if file.part and is_pending(file)]
     files.sort(key=lambda file: file.last or "", reverse=True)
+    orphans = done.keys() - {file.part for file in manifest.select("features")}
     scored, started = 0, time.monotonic()
     try:
         if files:
@@ -49,6 +50,8 @@ def score(writer: Writer, cluster: Cluster, bank: str) -> int:
                 for file, written in zip(files, cluster.map(_score_file, shared, files), strict=True):
                     advance(file.rows)
                     old = [done[file.part]] if file.part in done else []
+                    if orphans:
+                        _replace_orphans(writer, bank, orphans, written)
                     writer.swap(old, written)
                     scored += sum(one.rows for one in written) - sum(one.rows for one in old)
                     if not written and not _archive_rows(store, file).any():  # they have all been replaced
@@ -61,6 +64,12 @@ def score(writer: Writer, cluster: Cluster, bank: str) -> int:
     finally:  # finished files survive Ctrl-C and errors
         writer.commit()
     return scored
+
+
+def _replace_orphans(writer: Writer, bank: str, parts: set[str], new: list[File]) -> None:
+    """Scores outlive a lost vector file, until their images have been extracted and scored again."""
+    orphans = [file for file in writer.manifest.select("scores", bank) if file.part in parts]
+    writer.drop(orphans, "image_id", writer.store.read("scores", new, ["image_id"])["image_id"].combine_chunks())
 
 
 def _warn_of_lacking_vectors(manifest: Manifest, bank: str) -> None:

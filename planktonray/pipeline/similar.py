@@ -10,8 +10,8 @@ from planktonray.errors import InputError
 from planktonray.pipeline.vectors import files_holding, matrix, pick_vectors
 from planktonray.pipeline.visibility import check_visible
 from planktonray.records import Array
-from planktonray.store.database import connect
 from planktonray.store.manifest import File
+from planktonray.store.sql.database import connect
 from planktonray.store.storage import Store
 
 

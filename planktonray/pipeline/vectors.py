@@ -36,7 +36,7 @@ def pick_vectors(request: tuple[Store, pa.Array], file: File) -> tuple[Array, Ar
     """The positions in `ids` that this file has vectors for, and those vectors."""
     store, ids = request
     positions, vectors = [], []
-    with store.errors(f"read {file.path}"), store.open(file) as handle:
+    with store.reading(file), store.open(file) as handle:
         parquet = pq.ParquetFile(handle)
         found = pc.index_in(parquet.read(["image_id"])["image_id"], ids).fill_null(-1).to_numpy()
         for group in range(parquet.num_row_groups):

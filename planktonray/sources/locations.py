@@ -46,6 +46,12 @@ def resolve(location: str) -> tuple[AbstractFileSystem, str]:
     return fs, fs._strip_protocol(location)
 
 
+def is_inside(location: str, source: str) -> bool:
+    """One file of a bin, given as a source, stands for all three."""
+    same_bin = source.lower().endswith((".hdr", ".adc", ".roi")) and location[:-4] == source[:-4]
+    return location == source or same_bin or location.startswith((f"{source}/", source + IN_ZIP))
+
+
 def exists(location: str) -> bool:
     fs, path = resolve(location)
     return bool(fs.exists(path))
@@ -56,7 +62,7 @@ def os_errors() -> Iterator[None]:
     """Cloud clients raise their own types for a time-out or a missing credential. Make them OSError."""
     try:
         yield
-    except (OSError, PlanktonrayError):
+    except (OSError, MemoryError, PlanktonrayError):
         raise
     except Exception as error:
         raise OSError(f"{type(error).__name__}: {error}") from error

@@ -11,7 +11,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from planktonray.errors import InputError, UnreadableError
 from planktonray.records import Reject
-from planktonray.sources.locations import IN_ZIP, open_zip, os_errors, resolve
+from planktonray.sources.locations import IN_ZIP, exists, open_zip, os_errors, resolve
 
 MAX_DEPTH = 100  # folders
 _TOO_DEEP = f"it lies {MAX_DEPTH} folders deep, which is the limit"
@@ -50,6 +50,11 @@ def walk(root: str) -> Iterator[Entry | Reject]:
         yield from _zip(root, ())
     else:
         yield Entry(root, (), root.rpartition("/")[2], info["size"], _stamp(info))
+
+
+def is_vacant(root: str) -> bool:
+    """Gone, or without any file, as an empty mount point is."""
+    return not exists(root) or next(walk(root), None) is None
 
 
 def _is_clutter(name: str) -> bool:

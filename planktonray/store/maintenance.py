@@ -17,25 +17,26 @@ from planktonray.store.writer import Writer
 
 TARGET_BYTES = 2**28
 CHECKPOINTS = "tuning"
-_APPENDED = ("images", "features", "label_history", "label_imports", "evaluations", "alert_examples")
+_APPENDED = ("images", "features", "label_history", "evaluations", "alert_examples")
 
 
-def find_damage(store: Store, manifest: Manifest, quick: bool) -> list[str]:
+def find_damage(store: Store, manifest: Manifest, quick: bool) -> dict[File, str]:
     def check(file: File) -> str | None:
         with store.errors(f"read {file.path}"):
             try:
                 size = store.fs.size(f"{store.root}/{file.path}")
             except FileNotFoundError:
-                return f"{file.path} is missing"
+                return "is missing"
             if size != file.bytes:
-                return f"{file.path} has {size:,} bytes instead of {file.bytes:,}"
+                return f"has {size:,} bytes instead of {file.bytes:,}"
             if quick:
                 return None
             with store.open(file) as handle:
-                return None if checksum(handle) == file.crc32 else f"{file.path} has changed since it was written"
+                return None if checksum(handle) == file.crc32 else "has changed since it was written"
 
     with ThreadPoolExecutor(8) as pool:
-        return list(filter(None, pool.map(check, manifest.files)))
+        faults = zip(manifest.files, pool.map(check, manifest.files), strict=True)
+        return {file: fault for file, fault in faults if fault}
 
 
 def plan_merges(manifest: Manifest) -> Iterator[list[list[File]]]:

@@ -2,15 +2,20 @@
 
 import json
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
+from itertools import count
 from typing import Any
 
 from planktonray.errors import StoreError
 from planktonray.features.recipes import members
 
-FORMAT = 2
+FORMAT = 3
+
+
+class DamagedManifestError(StoreError):
+    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +31,7 @@ class File:
     raw: bool = False  # rows of whole raw bins, as against single images
     first: str | None = None  # range of the time column, as ISO text
     last: str | None = None
+    format: int = 2  # under which it was written, or 2 if earlier
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,17 @@ class BankRecord:
 
 
 @dataclass(frozen=True)
+class ImportRecord:
+    kind: str  # labels or metadata
+    source: str | None
+    time: str | None
+    rows: int
+    digest: str = ""  # of what it says
+
+
+@dataclass(frozen=True)
 class Manifest:
+    format: int = FORMAT
     version: int = 0
     files: tuple[File, ...] = ()
     feature_sets: dict[str, FeatureSet] = field(default_factory=dict)
@@ -58,6 +74,10 @@ class Manifest:
     current_bank: str | None = None
     sources: dict[str, list[str]] = field(default_factory=dict)  # location -> "archive", "labels"
     settled: dict[str, str] = field(default_factory=dict)  # only settled.py reads and builds it
+    imports: dict[str, ImportRecord] = field(default_factory=dict)  # oldest first
+    detached: tuple[str, ...] = ()  # sources whose absence the user has confirmed
+    rejected_banks: tuple[str, ...] = ()  # rolled back or refused, so that `run` never adopts them
+    removed: tuple[str, ...] = ()  # names of banks and imports, which are not given out again
     # Superseded file -> when. Readers of an earlier manifest may still need it.
     retired: dict[str, float] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)  # settings that later runs keep
@@ -75,6 +95,11 @@ class Manifest:
     def only(self, *tables: str) -> "Manifest":
         """A smaller one to send to workers."""
         return replace(self, files=tuple(file for file in self.files if file.table in tables), retired={})
+
+    def new_name(self, prefix: str, taken: Collection[str]) -> str:
+        """Such as bank-3."""
+        used = {*taken, *(name for name in self.removed if name.startswith(prefix))}
+        return next(name for number in count(len(used) + 1) if (name := f"{prefix}-{number}") not in used)
 
     def width(self, feature_set: str) -> int:
         """The length of its vectors. For `a+b` that is the sum."""
@@ -101,24 +126,26 @@ def encode(manifest: Manifest) -> bytes:
     def plain(record: Any) -> dict[str, Any]:
         return {name: getattr(record, name) for name in File.__slots__} if type(record) is File else asdict(record)
 
-    return json.dumps({"format": FORMAT, **vars(manifest)}, default=plain, separators=(",", ":")).encode()
+    return json.dumps(vars(manifest), default=plain, separators=(",", ":")).encode()
 
 
 def decode(data: bytes, location: str) -> Manifest:
     try:
         fields = json.loads(data)
-        if (found := fields.pop("format")) > FORMAT:
+        if (found := fields["format"]) > FORMAT:
             raise StoreError(
                 f"The store has format {found}, and this planktonray reads up to format {FORMAT}. Upgrade planktonray."
             )
         fields["files"] = tuple(File(**file) for file in fields["files"])
         fields["feature_sets"] = {name: FeatureSet(**entry) for name, entry in fields["feature_sets"].items()}
         fields["banks"] = {name: BankRecord(**entry) for name, entry in fields["banks"].items()}
+        fields["imports"] = {name: ImportRecord(**entry) for name, entry in fields.get("imports", {}).items()}
+        fields |= {name: tuple(fields.get(name, ())) for name in ("detached", "rejected_banks", "removed")}
         manifest = Manifest(**fields)
         if any(file.path.startswith("/") or ".." in file.path.split("/") for file in manifest.files):
             raise ValueError("a path leaves the store")
         return manifest
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise StoreError(
-            f"The manifest {location} is damaged ({error}). Move it away to go back to the commit before it."
+        raise DamagedManifestError(
+            f"The manifest {location} is damaged ({error}). `planktonray verify --repair` goes back to the one before."
         ) from None

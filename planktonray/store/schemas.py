@@ -19,7 +19,10 @@ def _reals(names: str) -> dict[str, pa.DataType]:
 
 _IMAGE = {"image_id": TEXT, "bin_id": TEXT, "time": TIME, "year": INT, "instrument": TEXT}
 _LABEL = {"image_id": TEXT, "label": TEXT, "split": TEXT, "origin": TEXT}
+_CORRECTION = {"bin_id": TEXT, "time": TIME, "ml_analyzed": REAL, "skip": FLAG, **_reals("latitude longitude depth")}
 
+# Table -> the format that last added columns to it. In older files those read as null.
+WIDENED = {"corrections": 3}
 SCHEMAS = {
     "bins": _schema(
         bin_id=TEXT,
@@ -40,7 +43,8 @@ SCHEMAS = {
         digest=TEXT,
         feature_sets=pa.list_(TEXT),
     ),
-    "corrections": _schema(bin_id=TEXT, time=TIME, ml_analyzed=REAL, skip=FLAG, **_reals("latitude longitude depth")),
+    "metadata_imports": _schema(**_CORRECTION, exported=FLAG),  # the table is the Dashboard's own export
+    "corrections": _schema(**_CORRECTION, volumes=pa.list_(REAL)),  # newest first; the first that corrects counts
     "files": _schema(
         **_IMAGE,
         roi=INT,
@@ -62,7 +66,16 @@ SCHEMAS = {
     "label_history": _schema(**_LABEL, recorded=TIME),
     "scores": _schema(**_IMAGE, bank=TEXT, nearest_class=TEXT, score=pa.float32(), is_anomaly=FLAG),
     "counts": _schema(
-        bin_id=TEXT, time=TIME, instrument=TEXT, bank=TEXT, **{"class": TEXT}, images=BIG, raw=FLAG, part=TEXT
+        bin_id=TEXT,
+        time=TIME,
+        instrument=TEXT,
+        bank=TEXT,
+        **{"class": TEXT},
+        images=BIG,
+        predicted=BIG,
+        verified=BIG,
+        raw=FLAG,
+        part=TEXT,
     ),
     "populations": _schema(
         day=pa.date32(),
@@ -70,6 +83,7 @@ SCHEMAS = {
         **{"class": TEXT},
         images=BIG,
         **_reals("ml_analyzed per_ml fraction"),
+        predicted=BIG,
     ),
     "rejects": _schema(
         source=TEXT, kind=TEXT, reason=TEXT, failed=FLAG, bin_id=TEXT, image_id=TEXT, origin=TEXT, stamp=TEXT
@@ -108,6 +122,7 @@ SCHEMAS = {
         raised=TIME,
         announced=FLAG,  # `run` or `alerts` has shown it
     ),
+    "imports": _schema(import_id=TEXT, kind=TEXT, source=TEXT, time=TIME, rows=BIG),  # kept in the manifest
     "alert_examples": _schema(image_id=TEXT, png=pa.binary()),
     "day_summaries": _schema(
         instrument=TEXT,

@@ -1,6 +1,7 @@
 """Work that need not be repeated: the digest of the inputs with which each stage last finished."""
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from planktonray.store.manifest import Manifest
@@ -12,7 +13,8 @@ class Stage:
 
 
 LABELS = Stage("labels")
-TRAINING = Stage("train")
+TRAINING = Stage("train")  # the files behind the labels, when the current bank was chosen
+CHOICE = Stage("choice")  # and what those files said
 ALERTS = Stage("alerts")
 _IMAGES = "images "
 
@@ -40,8 +42,16 @@ def is_settled(manifest: Manifest, stage: Stage, *digests: str) -> bool:
     return manifest.settled.get(stage.key, "").split()[: len(digests)] == list(digests)
 
 
+def has_finished(manifest: Manifest, stage: Stage) -> bool:
+    return stage.key in manifest.settled
+
+
 def with_stage(manifest: Manifest, stage: Stage, *digests: str) -> dict[str, str]:
     return manifest.settled | {stage.key: " ".join(digests)}
+
+
+def without(manifest: Manifest, stages: Collection[Stage]) -> dict[str, str]:
+    return {key: digest for key, digest in manifest.settled.items() if Stage(key) not in stages}
 
 
 def without_images(manifest: Manifest) -> dict[str, str]:

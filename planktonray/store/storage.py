@@ -1,5 +1,6 @@
 """Reading and atomically publishing the files of one store."""
 
+import errno
 import hashlib
 import os
 import re
@@ -16,11 +17,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
-from planktonray.errors import StoreError
+from planktonray.errors import REPAIR_ADVICE, ReadOnlyError, StoreError
 from planktonray.sources.locations import absolute, os_errors, resolve
 from planktonray.store import manifest as manifests
-from planktonray.store.manifest import File, Manifest
-from planktonray.store.schemas import SCHEMAS
+from planktonray.store.manifest import FORMAT, File, Manifest
+from planktonray.store.schemas import SCHEMAS, WIDENED
 
 OWN_NAME = re.compile(r"[0-9a-f]{32}\.(parquet|safetensors|tmp)")  # clean-up touches nothing else
 _GROUP_ROWS, _GROUP_BYTES = 122_880, 2**25
@@ -36,6 +37,15 @@ def checksum(file: BinaryIO) -> int:
     while block := file.read(2**23):
         crc = zlib.crc32(block, crc)
     return crc
+
+
+def lacks_columns(file: File) -> bool:
+    return file.format < WIDENED.get(file.table, 0)
+
+
+def _widened(rows: pa.Table, table: str, columns: Sequence[str] | None) -> pa.Table:
+    empty = SCHEMAS[table].empty_table()
+    return pa.concat_tables([empty.select(columns) if columns else empty, rows], promote_options="default")
 
 
 class Store:
@@ -57,7 +67,17 @@ class Store:
             with os_errors():
                 yield
         except OSError as error:
-            raise StoreError(f"Cannot {doing} in the store {self.location}: {error}") from error
+            refused = isinstance(error, PermissionError) or error.errno == errno.EROFS
+            kind = ReadOnlyError if refused and not doing.startswith(("read", "list")) else StoreError
+            raise kind(f"Cannot {doing} in the store {self.location}: {error}") from error
+
+    @contextmanager
+    def reading(self, file: File) -> Iterator[None]:
+        try:
+            with self.errors(f"read {file.path}"):
+                yield
+        except StoreError as error:
+            raise StoreError(f"{str(error).rstrip('.')}. {REPAIR_ADVICE}") from error
 
     def versions(self) -> list[int]:
         with self.errors("list the manifests"):
@@ -102,6 +122,14 @@ class Store:
             with suppress(OSError), os_errors():
                 self.fs.rm_file(self._manifest_path(version))
 
+    def set_aside_manifest(self) -> str:
+        """The newest, so that the commit before it is the store again."""
+        path = self._manifest_path(self.versions()[-1])
+        with self.errors("set a manifest aside"):
+            self.fs.pipe_file(f"{path}.damaged", self.fs.cat_file(path))
+            self.fs.rm_file(path)
+        return path.removeprefix(f"{self.root}/")
+
     def write(self, table: str, chunks: Iterable[pa.Table], **keys: Any) -> list[File]:
         """Publish one Parquet file, or none if there are no rows. Readers see it after a commit."""
         groups = _row_groups(chunks)
@@ -128,27 +156,28 @@ class Store:
             file.seek(0)
             crc = checksum(file)
         span: dict[str, Any] = {"first": min(times, default=None), "last": max(times, default=None)}
-        return [File(table, path, rows, size, crc, **keys, **span)]
+        return [File(table, path, rows, size, crc, format=FORMAT, **keys, **span)]
 
     def write_blob(self, table: str, owner: str, data: bytes) -> File:
         path = _path(table, "safetensors", {"owner": owner})
         with self.errors(f"write {path}"), self._staged(f"{self.root}/{path}") as file:
             file.write(data)
-        return File(table, path, 0, len(data), zlib.crc32(data), owner)
+        return File(table, path, 0, len(data), zlib.crc32(data), owner, format=FORMAT)
 
     def read_blob(self, file: File) -> bytes:
-        with self.errors(f"read {file.path}"):
+        with self.reading(file):
             data = self.fs.cat_file(f"{self.root}/{file.path}")
         if zlib.crc32(data) != file.crc32:
-            raise StoreError(f"{self.url(file)} is damaged.")
+            raise StoreError(f"{self.url(file)} is damaged. {REPAIR_ADVICE}")
         return data
 
     def chunks(self, file: File, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """One row group at a time."""
-        with self.errors(f"read {file.path}"), self.open(file) as handle:
+        with self.reading(file), self.open(file) as handle:
             parquet = pq.ParquetFile(handle)
             for group in range(parquet.num_row_groups):
-                yield parquet.read_row_group(group, columns, use_threads=False)
+                rows = parquet.read_row_group(group, columns, use_threads=False)
+                yield _widened(rows, file.table, columns) if lacks_columns(file) else rows
 
     def open(self, file: File) -> BinaryIO:
         return self.fs.open(f"{self.root}/{file.path}", "rb", cache_type="none", size=file.bytes)
@@ -198,6 +227,9 @@ class DryRunStore(Store):
         files = self.scratch.write(table, chunks, **keys)
         self.written.update(files)
         return files
+
+    def put_manifest(self, manifest: Manifest) -> None:
+        pass
 
     def url(self, file: File) -> str:
         return self.scratch.url(file) if file in self.written else super().url(file)

@@ -1,7 +1,8 @@
 """Changing a store. Committed files hold exactly the live rows, so a change rewrites the files it touches."""
 
+import tempfile
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -13,8 +14,9 @@ import pyarrow.compute as pc
 from planktonray.store import settled
 from planktonray.store.lock import exclusive
 from planktonray.store.manifest import File, Manifest
-from planktonray.store.rollups import refresh_rollups
-from planktonray.store.storage import Store
+from planktonray.store.sql.rollups import refresh_rollups
+from planktonray.store.storage import DryRunStore, Store
+from planktonray.store.upgrade import is_outdated, upgraded
 
 COMMIT_SECONDS = 30
 
@@ -39,7 +41,7 @@ class Writer:
     def __init__(self, store: Store, manifest: Manifest) -> None:
         self.store = store
         self.manifest = self._committed = manifest
-        self._committed_at = time.monotonic()
+        self._committed_at, self._recount = time.monotonic(), False
 
     @property
     def is_due(self) -> bool:
@@ -55,11 +57,18 @@ class Writer:
     def settle(self, stage: settled.Stage, *digests: str) -> None:
         self.update(settled=settled.with_stage(self.manifest, stage, *digests))
 
+    def unsettle(self, *stages: settled.Stage) -> None:
+        self.update(settled=settled.without(self.manifest, stages))
+
     def unsettle_images(self) -> None:
         self.update(settled=settled.without_images(self.manifest))
 
     def keep_option(self, name: str, value: object) -> None:
         self.update(options=self.manifest.options | {name: value})
+
+    def recount(self) -> None:
+        """Have the next commit make every rollup anew."""
+        self._recount = True
 
     def read(self, table: str, owner: str | None = None, columns: Sequence[str] | None = None) -> pa.Table:
         return self.store.read_all(self.manifest, table, owner, columns)
@@ -81,17 +90,32 @@ class Writer:
 
     def drop(self, files: Iterable[File], column: str, values: Collection[str]) -> None:
         """Rewrite those files that hold one of `values` in `column`, without these rows."""
-        for file in files if len(values) else ():
+        self.rewrite(files, column, values, lambda rows, named: rows.filter(pc.invert(named)))
+
+    def rewrite(
+        self, files: Iterable[File], column: str, values: Collection[str], change: Callable[[pa.Table, Any], pa.Table]
+    ) -> None:
+        """`change` is given some rows, and which of them hold one of `values`."""
+        for file in list(files) if len(values) else ():
             if pc.any(among(self.store.read(file.table, [file], [column])[column], values)).as_py():
-                kept = (rows.filter(pc.invert(among(rows[column], values))) for rows in self.store.chunks(file))
+                changed = (change(rows, among(rows[column], values)) for rows in self.store.chunks(file))
                 keys = {"owner": file.owner, "year": file.year, "part": file.part, "raw": file.raw}
-                self.swap([file], self.store.write(file.table, kept, **keys))
+                self.swap([file], self.store.write(file.table, changed, **keys))
+
+    def upgrade(self) -> None:
+        if is_outdated(self.manifest):
+            self.manifest = upgraded(self.store, self.manifest)
+            self.recount()
 
     def commit(self) -> None:
+        self.upgrade()
         before = self._committed
-        if self.manifest == before and before.version:
+        if self.manifest == before and before.version and not self._recount:
             return
-        self.swap(*refresh_rollups(self.store, before, self.manifest))
+        if self._recount:
+            self.swap(self.manifest.only("counts", "populations").files, [])
+        self.swap(*refresh_rollups(self.store, Manifest() if self._recount else before, self.manifest))
+        self._recount = False
         gone = {file.path for file in before.files} - {file.path for file in self.manifest.files}
         self.update(version=before.version + 1, retired=self.manifest.retired | dict.fromkeys(gone, time.time()))
         self.store.put_manifest(self.manifest)
@@ -108,3 +132,10 @@ def writing(store: Store, create: bool = False) -> Iterator[Writer]:
         writer.commit()
         yield writer
         writer.commit()
+
+
+@contextmanager
+def writer_for_dry_run(store: Store) -> Iterator[Writer]:
+    """A writer whose files and commits go to a scratch folder. It takes no lock."""
+    with tempfile.TemporaryDirectory() as scratch:
+        yield Writer(DryRunStore(store, scratch), store.manifest_or_empty())

@@ -17,7 +17,10 @@ READ = """
 import sys
 from planktonray.errors import InputError
 from planktonray.records import Reject
-from planktonray.sources import bins, counts, images, listing, locations
+from planktonray.sources import listing, locations
+from planktonray.sources.files import images
+from planktonray.sources.ifcb import bins
+from planktonray.sources.tables import counts
 try:
     if sys.argv[1].endswith(".csv"):
         list(counts.read_counts(sys.argv[1]))

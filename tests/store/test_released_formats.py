@@ -5,6 +5,8 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import planktonray
@@ -16,6 +18,7 @@ from planktonray.store.manifest import FORMAT
 from planktonray.store.storage import Store
 from tests.support.release_store import every_view
 from tests.support.vectors import cosines
+from tests.support.world import rows
 
 
 def unpack(number, folder):
@@ -29,8 +32,8 @@ def test_a_released_store_opens_whole_and_takes_new_work(number, tmp_path):
     assert json.loads(max(store.glob("manifests/*.json")).read_text())["format"] == number
     assert planktonray.verify(store) == []
     views = every_view(store)
-    for view, rows in json.loads((tmp_path / "views.json").read_text()).items():
-        assert [{key: row[key] for key in old} for row, old in zip(views[view], rows, strict=True)] == rows, view
+    for view, saved in json.loads((tmp_path / "views.json").read_text()).items():
+        assert [{key: row[key] for key in old} for row, old in zip(views[view], saved, strict=True)] == saved, view
 
     opened = Store(store)
     for name in (manifest := opened.manifest()).banks:
@@ -45,6 +48,35 @@ def test_a_released_store_opens_whole_and_takes_new_work(number, tmp_path):
     )
     planktonray.use_bank(store, old)
     assert every_view(store)["populations"] == views["populations"]
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_earlier_imports_can_be_taken_back(number, tmp_path):
+    store = unpack(number, tmp_path)
+    listed = rows(store, "FROM imports")
+    assert [row[:2] for row in listed] == [("import-1", "metadata"), ("import-2", "labels")]
+    planktonray.optimize(store)
+    assert rows(store, "FROM imports") == listed
+    planktonray.remove(store, import_id="import-1,import-2")
+    assert rows(
+        store, "SELECT count(*), round(min(ml_analyzed), 3) FROM scores JOIN bins USING (bin_id) WHERE NOT verified"
+    ) == [(12, 4.5)]
+
+
+def test_an_earlier_import_of_the_dashboards_own_volume_comes_out_right(tmp_path):
+    """The stored 2.5 mL becomes the Dashboard's figure for a fast run of 4.5 mL. Stored populations still use it."""
+    store = unpack(2, tmp_path)
+    (path,) = (path for path in planktonray.files(store, "bins") if "2021" in path)
+    bins = pq.read_table(path)
+    pq.write_table(
+        bins.set_column(bins.schema.names.index("ml_dashboard"), "ml_dashboard", pa.repeat(2.5, len(bins))), path
+    )
+    manifest = json.loads((newest := max(store.glob("manifests/*.json"))).read_text())
+    next(file for file in manifest["files"] if path.endswith(file["path"]))["bytes"] = Path(path).stat().st_size
+    newest.write_text(json.dumps(manifest))
+    for _ in ("as it is", "upgraded"):
+        assert rows(store, "SELECT DISTINCT round(ml_analyzed, 3) FROM populations") == [(4.5,)]
+        planktonray.optimize(store)
 
 
 def test_a_stored_backbone_gives_the_vectors_that_it_gave(tmp_path):

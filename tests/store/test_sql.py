@@ -7,8 +7,8 @@ from PIL import Image
 
 import planktonray
 from planktonray.errors import InputError
+from planktonray.store.sql.views import VIEWS
 from planktonray.store.storage import Store
-from planktonray.store.views import VIEWS
 from planktonray.store.writer import writing
 from planktonray.synthetic.raw import write_bin
 from tests.support.world import contents, rows, shapes, value

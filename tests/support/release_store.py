@@ -10,7 +10,7 @@ from pathlib import Path
 
 import planktonray
 from planktonray.outputs.results import to_json
-from planktonray.store.views import VIEWS
+from planktonray.store.sql.views import VIEWS
 from tests.support.world import TINY, make_archive, make_labels, tiny_weights
 
 

@@ -11,8 +11,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from typer.testing import CliRunner
 
 import planktonray
+from planktonray.cli import load_app
 from planktonray.synthetic.raw import write_bin
 from planktonray.synthetic.shapes import KNOWN, draw
 
@@ -90,6 +92,16 @@ def command(*arguments, **options):
     process = start(*arguments, **options)
     out, err = process.communicate(timeout=400)
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def cli(*arguments):
+    """A command in this process, which is quicker. Its errors are raised."""
+    return CliRunner().invoke(load_app(), list(map(str, arguments)), catch_exceptions=False)
+
+
+def table(path, *lines):
+    path.write_text("\n".join(lines))
+    return path
 
 
 def wait_for(condition, seconds=90):

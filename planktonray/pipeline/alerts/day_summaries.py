@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from planktonray.cluster.session import Cluster
 from planktonray.detectors.embedding_space import EmbeddingSpace
 from planktonray.monitor.summaries import LOW_MARGIN, DaySummary, class_moments
 from planktonray.pipeline.banks import load_space
 from planktonray.pipeline.vectors import scored_vectors
-from planktonray.store.database import connect
+from planktonray.records import TaskMap
 from planktonray.store.manifest import File, Manifest
 from planktonray.store.schemas import rows_to_table
+from planktonray.store.sql.corrections import corrected_counts
+from planktonray.store.sql.database import connect
+from planktonray.store.sql.views import scores_between
 from planktonray.store.storage import Store
-from planktonray.store.views import define_views, scores_between
 from planktonray.store.writer import Writer
 
 Key = tuple[str | None, date]  # instrument and day
@@ -32,15 +33,16 @@ class _Month:
     old: list[File]
 
 
-def refresh_summaries(writer: Writer, cluster: Cluster, bank: str) -> dict[str | None, date]:
+def refresh_summaries(writer: Writer, tasks: TaskMap, bank: str) -> dict[str | None, date]:
     """For the current bank. Returns each instrument's first day that changed."""
     store, manifest = writer.store, writer.manifest
     with connect(store) as db:
-        define_views(db, manifest, "counts")
+        db.define(counts=corrected_counts(db.stored(manifest, "counts", bank), db.stored(manifest, "corrections")))
         db.define(bins=db.stored(manifest, "bins"))
         days = db.rows("""
             SELECT c.instrument, c.time::DATE AS day,
-                   sum(md5_number_lower(concat(bin_id, digest, class)) * c.images::HUGEINT)::VARCHAR AS state
+                   sum(md5_number_lower(concat(bin_id, digest, class)) * (c.images + verified)::HUGEINT)
+                       ::VARCHAR AS state
             FROM counts c LEFT JOIN bins USING (bin_id) WHERE c.time IS NOT NULL GROUP BY ALL""")
     files = manifest.select("day_summaries", bank)
     stored = store.read("day_summaries", files, ["instrument", "day", "state"]).to_pylist()
@@ -55,8 +57,13 @@ def refresh_summaries(writer: Writer, cluster: Cluster, bank: str) -> dict[str |
         for name, keys in sorted(stale.items())
     ]
     if months:
-        shared = store, manifest.only("features", "scores", "corrections"), bank, load_space(store, manifest, bank)
-        for month, written in zip(months, cluster.map(_summarise, shared, months), strict=True):
+        shared = (
+            store,
+            manifest.only("features", "scores", "corrections", "labels"),
+            bank,
+            load_space(store, manifest, bank),
+        )
+        for month, written in zip(months, tasks(_summarise, shared, months), strict=True):
             writer.swap(month.old, written)
     return since
 
@@ -71,7 +78,13 @@ def _summarise(shared: tuple[Store, Manifest, str, EmbeddingSpace], month: _Mont
     if month.states:
         record, days = manifest.banks[bank], sorted({day for _, day in month.states})
         with connect(store) as db:
-            db.define(scores=scores_between(db, manifest, bank, days[0], days[-1]))
+            # To these rules, an image with a verdict is a sure member of that class.
+            db.define(
+                scores=f"""(SELECT * EXCLUDE (class) REPLACE (
+                    if(verified, class, nearest_class) AS nearest_class, is_anomaly AND NOT verified AS is_anomaly,
+                    if(verified, greatest(score, {LOW_MARGIN}), score) AS score)
+                FROM {scores_between(db, manifest, bank, days[0], days[-1])})"""
+            )
             sample = db.table(
                 f"""
                 SELECT image_id, time, instrument, time::DATE AS day, score, md5(image_id) AS hash,
@@ -81,7 +94,8 @@ def _summarise(shared: tuple[Store, Manifest, str, EmbeddingSpace], month: _Mont
                         PARTITION BY instrument, day, nearest_class, is_anomaly ORDER BY hash) AS accepted,
                     low AND if(is_anomaly, {_ANOMALIES}, {_BORDERLINE}) >= row_number() OVER (
                         PARTITION BY instrument, day, is_anomaly, low ORDER BY hash) AS low_margin
-                FROM scores WHERE list_contains($days, day) QUALIFY accepted OR low_margin ORDER BY day, hash""",
+                FROM scores WHERE list_contains($days, day) AND list_contains($classes, nearest_class)
+                QUALIFY accepted OR low_margin ORDER BY day, hash""",
                 classes=record.classes,
                 days=days,
             )
@@ -116,10 +130,15 @@ def read_summaries(store: Store, files: list[File], instrument: str | None) -> l
     for file in files:
         for row in store.read("day_summaries", [file]).to_pylist():
             if row["instrument"] == instrument:
-                row["means"] = np.frombuffer(row["means"], np.float16).reshape(len(row["counts"]), -1)
-                row["vectors"] = np.frombuffer(row["vectors"], np.float16).reshape(-1, row["means"].shape[1])
+                row["means"] = _halves(row["means"]).reshape(len(row["counts"]), -1)
+                row["vectors"] = _halves(row["vectors"]).reshape(-1, row["means"].shape[1])
                 row |= {name: np.array(row[name], int) for name in ("counts", "sampled", "doubtful_classes")}
                 row |= {name: np.array(row[name]) for name in ("scatter", "doubtful_scores")}
                 columns = {field.name: field.name.replace("low_margin", "doubtful") for field in fields(DaySummary)}
                 summaries.append(DaySummary(**{name: row[column] for name, column in columns.items()}))
     return sorted(summaries, key=lambda summary: summary.day)
+
+
+def _halves(data: bytes) -> np.ndarray:
+    """Earlier releases could store infinities here."""
+    return np.nan_to_num(np.frombuffer(data, np.float16), posinf=0, neginf=0)

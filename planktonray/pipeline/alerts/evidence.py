@@ -10,11 +10,12 @@ from planktonray.log import log
 from planktonray.monitor.instrument import InstrumentState, instrument_changes
 from planktonray.pipeline.alerts.rows import Alert
 from planktonray.pipeline.pixels import Archive
+from planktonray.records import ANOMALY
 from planktonray.sources.files.images import encode_png
-from planktonray.store.database import Database, connect
 from planktonray.store.manifest import Manifest
 from planktonray.store.schemas import rows_to_table
-from planktonray.store.views import scores_between, view_sql
+from planktonray.store.sql.database import Database, connect
+from planktonray.store.sql.views import scores_between, view_sql
 from planktonray.store.writer import Writer
 
 _KEPT_EXAMPLES, _EXAMPLE_BINS = 36, 12
@@ -29,11 +30,11 @@ def episode_images(db: Database, manifest: Manifest, episode: Alert, count: int)
         f"""
         WITH about AS (
             SELECT image_id, coalesce(bin_id, '') AS bin FROM during WHERE instrument IS NOT DISTINCT FROM $instrument
-            AND if($name::VARCHAR IS NULL, is_anomaly, NOT is_anomaly AND nearest_class = $name)
+            AND class = $name
         ), fullest AS (SELECT bin FROM about GROUP BY ALL ORDER BY count(*) DESC, bin LIMIT {_EXAMPLE_BINS})
         SELECT image_id FROM about ORDER BY bin NOT IN (FROM fullest), md5(image_id) LIMIT {count}""",
         instrument=episode["instrument"],
-        name=episode["class"],
+        name=episode["class"] or ANOMALY,
     )
     return rows["image_id"].to_pylist()
 
@@ -44,7 +45,8 @@ def add_evidence(
     """Episodes that lie before each instrument's first `changed` day keep the evidence that they have."""
     earlier = {(row["alert_id"], row["ends"]): row for row in stored}
     with connect(writer.store) as db:
-        db.execute(f"CREATE TABLE bins AS FROM {view_sql(db, writer.manifest, 'bins')} WHERE status = 'done'")
+        every = view_sql(db, writer.manifest, "bins")
+        db.execute(f"CREATE TABLE bins AS FROM {every} WHERE images > 0 AND status <> 'skipped'")
         for row in rows:
             old = earlier.get((row["alert_id"], row["ends"]))
             if old and row["ends"] < changed.get(row["instrument"], date.max):

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 
-from planktonray.cluster.session import Cluster
 from planktonray.detectors.embedding_space import EmbeddingSpace
 from planktonray.log import log
 from planktonray.monitor.episodes import LONGEST_PAUSE_DAYS, Day, Episode
@@ -15,17 +14,18 @@ from planktonray.monitor.morphology import morphology_episodes
 from planktonray.monitor.rate import rate_episodes
 from planktonray.pipeline.alerts.day_summaries import read_summaries, refresh_summaries
 from planktonray.pipeline.alerts.evidence import add_evidence, keep_pixels
-from planktonray.pipeline.alerts.rows import Alert, alert_of, overlap
+from planktonray.pipeline.alerts.news import days_judged_by_others, is_old_news
+from planktonray.pipeline.alerts.rows import Alert, alert_of
 from planktonray.pipeline.banks import load_space
-from planktonray.records import ANOMALY
+from planktonray.records import ANOMALY, TaskMap
 from planktonray.sources.tables.counts import Count
 from planktonray.store import settled
-from planktonray.store.database import connect
 from planktonray.store.manifest import File, Manifest
 from planktonray.store.schemas import rows_to_table
 from planktonray.store.settled import digest_of
+from planktonray.store.sql.database import connect
+from planktonray.store.sql.views import define_views
 from planktonray.store.storage import Store
-from planktonray.store.views import define_views
 from planktonray.store.writer import Writer, now
 
 Series = dict[str | None, list[Day]]  # by instrument
@@ -67,26 +67,28 @@ def alerts_are_current(manifest: Manifest) -> bool:
     return settled.is_settled(manifest, settled.ALERTS, _inputs(manifest))
 
 
-def update_alerts(writer: Writer, cluster: Cluster) -> None:
+def update_alerts(writer: Writer, tasks: TaskMap) -> None:
     writer.commit()  # which brings the counts and populations up to date
     if alerts_are_current(manifest := writer.manifest):
         return
     bank, rules = str(manifest.current_bank), Rules(**manifest.options.get("alerts", {}))
     series = _populations(writer)
     stored: list[Alert] = writer.read("alerts", bank).to_pylist()
-    since = {name: _restart(stored, name, day) for name, day in refresh_summaries(writer, cluster, bank).items()}
+    judged = days_judged_by_others(writer, bank)
+    since = {name: _restart(stored, name, day) for name, day in refresh_summaries(writer, tasks, bank).items()}
     rows = [
         *rate_rows(series[ANOMALY], rules),
         *_watch_rows(series, rules, bank, manifest.banks[bank].classes),
         *(row for row in stored if row["kind"] in _ON_VECTORS and row["ends"] < since.get(row["instrument"], date.max)),
-        *_vector_rows(writer, cluster, bank, series, since),
+        *_vector_rows(writer, tasks, bank, series, since),
     ]
-    earlier = {row["alert_id"]: row for row in stored}
+    earlier, every = {row["alert_id"]: row for row in stored}, writer.read("alerts").to_pylist()
     for row in rows:
         row["bank"] = bank
         row["alert_id"] = digest_of(bank, row["kind"], row["instrument"], row["class"], row["starts"])
         old = earlier.get(row["alert_id"])
-        row["raised"], row["announced"] = (old["raised"], old["announced"]) if old else (now(), False)
+        row["raised"] = old["raised"] if old else now()
+        row["announced"] = old["announced"] if old else is_old_news(row, judged, every)
     rows = sorted(add_evidence(writer, rows, stored, since), key=lambda row: (row["starts"], row["alert_id"]))
     keep_pixels(writer, rows)
     writer.put("alerts", rows_to_table("alerts", rows), bank)
@@ -94,17 +96,17 @@ def update_alerts(writer: Writer, cluster: Cluster) -> None:
 
 
 def _watch_rows(series: dict[str, Series], rules: Rules, bank: str, classes: list[str]) -> Iterator[Alert]:
-    spelt = {name.lower(): name for name in classes}
+    spelt = {name.lower(): name for name in (*series, *classes)}  # verdicts can name further classes
     for wanted, limit in rules.watch.items():
-        if not (name := spelt.get(wanted.lower())):
-            log.warning(f"The watch list names {wanted}, which is no class of {bank}.")
-            continue
+        name = spelt.get(wanted.lower(), wanted)
+        if name not in classes:
+            log.warning(f"{wanted} is on the watch list and is not monitored, since {bank} has no such class.")
         for instrument, days in series[name].items():
             yield from (alert_of(episode, instrument, days) for episode in watch_episodes(days, name, limit))
 
 
 def _vector_rows(
-    writer: Writer, cluster: Cluster, bank: str, series: dict[str, Series], since: dict[str | None, date]
+    writer: Writer, tasks: TaskMap, bank: str, series: dict[str, Series], since: dict[str | None, date]
 ) -> Iterator[Alert]:
     if not since:
         return
@@ -115,16 +117,8 @@ def _vector_rows(
         manifest.banks[bank].classes,
         load_space(store, manifest, bank),
     )
-    for instrument, episodes in zip(since, cluster.map(_vector_episodes, shared, since.items()), strict=True):
+    for instrument, episodes in zip(since, tasks(_vector_episodes, shared, since.items()), strict=True):
         yield from (alert_of(one, instrument, series[one.taxon or ANOMALY][instrument]) for one in episodes)
-
-
-def announce(writer: Writer) -> list[Alert]:
-    """The current bank's episodes that the user has not been shown, under any bank. From now on they have been."""
-    bank, stored = str(writer.manifest.current_bank), writer.read("alerts").to_pylist()
-    own, shown = [row for row in stored if row["bank"] == bank], [row for row in stored if row["announced"]]
-    writer.put("alerts", rows_to_table("alerts", (row | {"announced": True} for row in own)), bank)
-    return [row for row in own if not row.pop("announced") and not any(overlap(row, old) for old in shown)]
 
 
 def _populations(writer: Writer) -> dict[str, Series]:

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from planktonray.pipeline.dropping import derived_files, drop_files, drop_rois
 from planktonray.pipeline.extract.bin_rows import BinRow, bin_row
 from planktonray.pipeline.extract.shards import BinJob, ImageJob, ShardResult
 from planktonray.pipeline.feature_sets import EncoderFactory, check_fingerprint
 from planktonray.pipeline.rejects import replace_rejects
+from planktonray.records import Reject
 from planktonray.store.manifest import FeatureSet, File, covering
 from planktonray.store.schemas import records_to_table
 from planktonray.store.writer import Writer, among
@@ -35,21 +37,15 @@ def commit_shards(writer: Writer, factory: EncoderFactory, results: Sequence[Sha
     _replace_images(writer, factory.name, [job for image_id, job in images.items() if image_id not in unread])
     writer.swap([], files)
     sources = {job.source for job in images.values()}
-    replace_rejects(
-        writer,
-        lambda old: (
-            (old.kind in ("bin", "line") and old.bin_id in bins) or (old.kind == "image" and old.source in sources)
-        ),
-        rejects,
-    )
+    # A spare copy is no duplicate once it is the one that was read, and no longer damaged.
+    read = {row.source for result in results for row in result.bins}
 
+    def is_outdated(old: Reject) -> bool:
+        if old.kind in ("bin", "line"):
+            return old.bin_id in bins
+        return old.source in {"image": sources, "duplicate": read, "copy": read}.get(old.kind, ())
 
-def _derived(writer: Writer, raw: bool, feature_set: str | None = None) -> list[File]:
-    """The vector files of one set or of all, and the scores made from them."""
-    manifest = writer.manifest
-    banks = {name for name, bank in manifest.banks.items() if feature_set in (None, manifest.leader(bank.feature_set))}
-    scores = [file for file in manifest.select("scores", raw=raw) if file.owner in banks]
-    return manifest.select("features", feature_set, raw) + scores
+    replace_rejects(writer, is_outdated, rejects)
 
 
 def _replace_bins(
@@ -67,14 +63,10 @@ def _replace_bins(
         updated.append(replace(row, feature_sets=tuple(sorted(sets))))
         if before.get("status") == "done":
             reread.append(row)
-            changed += [] if same else [row]
-    for stale, files in (
-        (reread, writer.manifest.select("images", raw=True)),
-        (changed, _derived(writer, raw=True)),
-    ):
-        writer.drop(covering(files, (row.time for row in stale)), "bin_id", [row.bin_id for row in stale])
-    if changed:
-        writer.unsettle_images()
+            changed += [] if same else [row.bin_id]
+    drop_rois(writer, changed)
+    moved = covering(writer.manifest.select("images", raw=True), (row.time for row in reread))
+    writer.drop(moved, "bin_id", [row.bin_id for row in reread])
     # A bin that was once read whole keeps its rows until its replacement has been read whole too.
     failures = [
         bin_row(jobs[bin_id].files, "failed", reason)
@@ -89,7 +81,7 @@ def _replace_exports(
 ) -> None:
     """Raw pixels win over files that were exported from them."""
     times = [row.time for row in rows]
-    singles = covering([*writer.manifest.select("images", raw=False), *_derived(writer, raw=False)], times)
+    singles = covering([*writer.manifest.select("images", raw=False), *derived_files(writer, raw=False)], times)
     if not singles:
         return
     ids = writer.store.read("images", new, ["image_id", "bin_id"])
@@ -98,15 +90,14 @@ def _replace_exports(
     outdated = ids.filter(among(ids["bin_id"], changed))["image_id"].combine_chunks()
     before = writer.manifest.files
     writer.drop(singles, "image_id", outdated)
-    writer.drop(covering(_derived(writer, False, feature_set), times), "image_id", ids["image_id"].combine_chunks())
+    writer.drop(
+        covering(derived_files(writer, False, feature_set), times), "image_id", ids["image_id"].combine_chunks()
+    )
     if writer.manifest.files != before:
         writer.unsettle_images()
 
 
 def _replace_images(writer: Writer, feature_set: str, jobs: list[ImageJob]) -> None:
-    changed = [job.image_id for job in jobs if job.changed]
-    writer.drop([*writer.manifest.select("images", raw=False), *_derived(writer, raw=False)], "image_id", changed)
+    drop_files(writer, [job.image_id for job in jobs if job.changed])
     again = [job.image_id for job in jobs if job.has_vector and not job.changed]
-    writer.drop(_derived(writer, False, feature_set), "image_id", again)
-    if changed:
-        writer.unsettle_images()
+    writer.drop(derived_files(writer, False, feature_set), "image_id", again)

@@ -1,6 +1,5 @@
 """A dry run: what extraction would cost. Nothing is written to the store."""
 
-import tempfile
 import time
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -20,12 +19,11 @@ from planktonray.pipeline.extract.reading import read_batches
 from planktonray.pipeline.extract.shards import Shard
 from planktonray.pipeline.feature_sets import EncoderFactory, encoder_factory
 from planktonray.pipeline.inventory.sync import sync_sources
-from planktonray.pipeline.rejects import read_rejects
 from planktonray.pipeline.request import Request
 from planktonray.records import Pixels, serial_map
-from planktonray.store.database import connect
-from planktonray.store.storage import DryRunStore, Store
-from planktonray.store.writer import Writer
+from planktonray.store.sql.database import connect
+from planktonray.store.storage import Store
+from planktonray.store.writer import writer_for_dry_run
 
 _ROW_BYTES = 30  # of an image's ids, facts and score, compressed
 _TRIAL_SECONDS = 4
@@ -93,10 +91,9 @@ def estimate(store: Store, cluster: Cluster, feature_set: str, request: Request)
 def _estimate_one(store: Store, cluster: Cluster, feature_set: str, request: Request) -> Estimate:
     manifest = store.manifest_or_empty()
     factory = encoder_factory(store, manifest, feature_set, request.weights)
-    with tempfile.TemporaryDirectory() as scratch:
-        writer = Writer(DryRunStore(store, scratch), manifest)
+    with writer_for_dry_run(store) as writer:
         with connect(writer.store) as db:
-            bins = plan_bins(writer, sync_sources(writer, request), read_rejects(writer), feature_set).jobs
+            bins = plan_bins(writer, sync_sources(writer, request), feature_set).jobs
             pending = plan_images(db, writer.manifest, feature_set, request.origins, request.selection)
             files = pending.count()
             samples: list[tuple[int, list[Any]]] = [

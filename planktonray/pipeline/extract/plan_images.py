@@ -7,8 +7,8 @@ from planktonray.pipeline.extract.shards import ImageJob
 from planktonray.pipeline.pixels import raw_bin_of
 from planktonray.pipeline.request import Selection
 from planktonray.sources.ids import parse_bin_id
-from planktonray.store.database import Database, Relation
 from planktonray.store.manifest import Manifest, covering
+from planktonray.store.sql.database import Database, Relation
 
 _WANTED = """
     CREATE OR REPLACE TABLE wanted AS
@@ -22,7 +22,7 @@ _WANTED = """
                ) OVER same AS asked
         FROM files WINDOW same AS (PARTITION BY image_id)
         ORDER BY image_id, (source, digest) IN (SELECT (source, stamp) FROM unreadable),
-                 NOT list_contains($origins, origin), source
+                 roi IS NULL, NOT files.archive, NOT list_contains($origins, origin), source
     )
     SELECT f.* EXCLUDE (asked) REPLACE (image_id AS image_id, coalesce(f.bin_id, l.bin_id) AS bin_id)
     FROM listed f FULL JOIN labels l USING (image_id) WHERE asked OR l.label IS NOT NULL
@@ -48,7 +48,7 @@ _PENDING = """
         LEFT JOIN (FROM vectors WHERE feature_set = $feature_set) v USING (image_id)
         LEFT JOIN bins b ON b.bin_id = s.bin_id
     )
-    FROM state WHERE (NOT has_vector OR changed OR newly_archive) AND source IS NOT NULL
+    FROM state WHERE (NOT has_vector OR NOT stored OR changed OR newly_archive) AND source IS NOT NULL
         AND NOT EXISTS (FROM unreadable u WHERE u.source = state.source AND u.stamp = state.digest)
     ORDER BY roi_source, origin, position, source
 """

@@ -8,11 +8,12 @@ import pyarrow as pa
 
 from planktonray.errors import UnreadableError
 from planktonray.pipeline.extract.bin_rows import BinRow, row_of_content
+from planktonray.pipeline.extract.copies import read_whole_copy
 from planktonray.pipeline.extract.shards import BinJob, ImageJob, Shard, reject_for
 from planktonray.pipeline.pixels import read_images
 from planktonray.records import Pixels, Reject
 from planktonray.sources.ids import roi_id
-from planktonray.sources.ifcb.bins import Bin, BinFiles, read_bin
+from planktonray.sources.ifcb.bins import Bin, BinFiles
 from planktonray.sources.locations import Reader
 from planktonray.store.schemas import SCHEMAS
 
@@ -55,18 +56,20 @@ def read_batches(shard: Shard, size: int) -> Iterator[Batch]:
 
 
 def read_bin_job(job: BinJob, reader: Reader) -> Batch:
-    try:
-        content = read_bin(job.files, reader)
-    except (UnreadableError, OSError) as error:
-        return [], Rows(rejects=[reject_for(job, str(error), isinstance(error, UnreadableError))])
-    row = row_of_content(job.files, content)
+    whole, rejects = read_whole_copy(job, reader)
+    if not whole:
+        return [], Rows(rejects=rejects)
+    copy, content = whole
+    row = row_of_content(copy.files, content)
     if row.status == "skipped":
-        return [], Rows(bins=[row])
-    warnings = [Reject(job.files.adc, "line", text, False, row.bin_id, origin=job.origin) for text in content.warnings]
-    rows = _roi_rows(job.files, content)
+        return [], Rows(bins=[row], rejects=rejects)
+    rejects += [
+        Reject(copy.files.adc, "line", text, False, row.bin_id, origin=copy.origin) for text in content.warnings
+    ]
+    rows = _roi_rows(copy.files, content)
     if job.has_vectors and content.digest == job.digest:  # it was only moved or touched
-        return [], Rows(images=rows, bins=[row], rejects=warnings)
-    return list(content.images.values()), Rows(rows, rows, [row], warnings)
+        return [], Rows(images=rows, bins=[row], rejects=rejects)
+    return list(content.images.values()), Rows(rows, rows, [row], rejects)
 
 
 def _roi_rows(files: BinFiles, content: Bin) -> pa.Table:

@@ -9,15 +9,46 @@ from planktonray.pipeline.extract.bin_rows import BinRow
 from planktonray.pipeline.pixels import ImageRef
 from planktonray.records import Reject
 from planktonray.sources.ifcb.bins import BinFiles
+from planktonray.sources.listing import FoundBin
 from planktonray.store.manifest import File
 
 
 @dataclass(frozen=True, slots=True)
+class StoredBin:
+    """The copy of a bin that the store holds."""
+
+    status: str
+    reason: str | None
+    source: str
+    hdr_source: str
+    adc_source: str
+    stamp: str | None
+    digest: str | None
+    images: int
+    ml_header: float | None
+    ml_adc: float | None
+    fast_factor: float | None
+    feature_sets: list[str]
+
+
+@dataclass(frozen=True, slots=True)
 class BinJob:
-    files: BinFiles
-    origin: str
-    digest: str | None  # of the images that the store holds for it
+    copies: tuple[FoundBin, ...]  # the first whole one is taken
+    stored: StoredBin | None
     has_vectors: bool  # in this feature set
+    accept_shorter: bool = False  # the user has confirmed that what it lacks is gone
+
+    @property
+    def files(self) -> BinFiles:
+        return self.copies[0].files
+
+    @property
+    def stamp(self) -> str:
+        return " | ".join(copy.files.stamp for copy in self.copies)
+
+    @property
+    def digest(self) -> str | None:
+        return self.stored.digest if self.stored else None
 
     @property
     def images(self) -> int:
@@ -74,8 +105,8 @@ class ShardResult:
 def reject_for(job: Job, reason: str, lasting: bool) -> Reject:
     """A lasting fault is not tried again until the file changes. Any other is tried on every run."""
     if isinstance(job, BinJob):
-        stamp = job.files.stamp if lasting else None
-        return Reject(job.files.roi, "bin", reason, bin_id=job.files.id.text, origin=job.origin, stamp=stamp)
+        stamp = job.stamp if lasting else None
+        return Reject(job.files.roi, "bin", reason, bin_id=job.files.id.text, origin=job.copies[0].origin, stamp=stamp)
     stamp = job.digest if lasting else None
     return Reject(job.source, "image", reason, image_id=job.image_id, origin=job.origin, stamp=stamp)
 

@@ -19,7 +19,8 @@ from planktonray.pipeline.extract.plan_images import image_jobs, plan_images
 from planktonray.pipeline.extract.shards import Job, ShardCutter, ShardResult, reject_for
 from planktonray.pipeline.extract.worker import Extractor
 from planktonray.pipeline.feature_sets import EncoderFactory, encoder_factory
-from planktonray.pipeline.inventory.sync import forget_moved_sources, sync_sources
+from planktonray.pipeline.inventory.absences import forget_moved_sources
+from planktonray.pipeline.inventory.sync import sync_sources
 from planktonray.pipeline.labels.resolve import labelled_bins
 from planktonray.pipeline.progress import progress
 from planktonray.pipeline.rejects import read_rejects, replace_rejects
@@ -28,8 +29,8 @@ from planktonray.pipeline.visibility import check_visible
 from planktonray.records import Reject
 from planktonray.sources.listing import FoundBin
 from planktonray.store import settled
-from planktonray.store.database import connect
 from planktonray.store.settled import digest_of
+from planktonray.store.sql.database import connect
 from planktonray.store.writer import Writer
 
 _IMAGES_WORTH_AN_ACTOR = 50
@@ -74,7 +75,7 @@ def extract(writer: Writer, cluster: Cluster, feature_set: str, request: Request
 
 def _extract_bins(extractors: "_Extractors", bins: list[FoundBin]) -> Extraction:
     writer, origins = extractors.writer, extractors.request.origins
-    plan = plan_bins(writer, bins, read_rejects(writer), extractors.factory.name)
+    plan = plan_bins(writer, bins, extractors.factory.name, extractors.request.confirm_removal)
     replace_rejects(writer, lambda old: old.kind == "duplicate" and old.origin in origins, plan.duplicates)
     commit_shards(writer, extractors.factory, [plan.settled])
     return extractors.embed(iter(plan.jobs), sum(job.images for job in plan.jobs), len(plan.jobs))
@@ -141,7 +142,7 @@ class _Extractors:
     def _pool_for(self, images: int, count: int) -> ActorPool | InProcess:
         resources, worker = self.request.resources, partial(Extractor, self.writer.store, self.factory)
         is_small = images < recipe_of(self.factory.name).images_worth_ray
-        if is_small and self.cluster.is_asleep and resources == Resources():
+        if is_small and self.cluster.is_own and resources == Resources():
             self.pool = self.pool or InProcess(worker)
             return self.pool
         most = max(1, min(count, resources.actors or images // _IMAGES_WORTH_AN_ACTOR))

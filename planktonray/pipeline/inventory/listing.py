@@ -16,9 +16,10 @@ from planktonray.records import Reject, Row
 from planktonray.sources.files.layout import read_layout
 from planktonray.sources.ids import parse_name, roi_id
 from planktonray.sources.listing import FoundBin, list_source, skip_folder
+from planktonray.sources.locations import is_inside
 from planktonray.sources.walk import Entry
-from planktonray.store.database import Database, Relation
 from planktonray.store.schemas import SCHEMAS
+from planktonray.store.sql.database import Database, Relation
 
 _LISTED = SCHEMAS["files"].append(pa.field("key", pa.string())).append(pa.field("depth", pa.int32()))
 _CHUNK = 20_000
@@ -31,8 +32,13 @@ class Listing:
     rejects: list[Reject]
     digest: str  # of the image files' names and stamps
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.bins or self.files.count() or self.rejects)
 
-def take_listing(db: Database, source: Source, skipped: Collection[str]) -> Listing:
+
+def take_listing(db: Database, source: Source, skipped: Collection[str], labelled_sets: Collection[str]) -> Listing:
+    """Files in `skipped` folders, or in `labelled_sets` below the source, are listed as no part of the archive."""
     bins: list[FoundBin] = []
     rejects: list[Reject] = []
     digest, left_out, positions = hashlib.sha256(), Counter[str](), count(1)
@@ -43,10 +49,12 @@ def take_listing(db: Database, source: Source, skipped: Collection[str]) -> List
                 rejects.append(replace(item, origin=source.location))
             elif isinstance(item, FoundBin):
                 bins.extend([item] if source.archive else [])
-            elif (skip := skip_folder(item, skipped)) and not source.labelled:
-                left_out[skip] += 1
             else:
-                archive = source.archive and not skip
+                if (skip := skip_folder(item, skipped)) and not source.labelled:
+                    left_out[skip] += 1
+                archive = (
+                    source.archive and not skip and not any(is_inside(item.location, one) for one in labelled_sets)
+                )
                 digest.update(f"{item.location} {item.stamp} {archive}\n".encode())
                 # A zip is read fastest in its own order.
                 yield _row(item, source, archive) | {"position": next(positions)}

@@ -1,23 +1,24 @@
 """Recording what the given sources hold, and forgetting what they no longer do."""
 
-import re
 from dataclasses import replace
-
-import pyarrow.compute as pc
 
 from planktonray.defaults import SKIP_FOLDERS
 from planktonray.errors import InputError
-from planktonray.log import log
+from planktonray.pipeline.banks import note_labels_of_choice
+from planktonray.pipeline.inventory.absences import keep_lost_labels, note_vacant_source
 from planktonray.pipeline.inventory.catalogue import update_catalogue
 from planktonray.pipeline.inventory.listing import Listing, take_listing
+from planktonray.pipeline.inventory.reconcile import reconcile_files
+from planktonray.pipeline.labels.label_map import check_label_map
 from planktonray.pipeline.labels.resolve import refresh_labels
 from planktonray.pipeline.rejects import read_rejects, replace_rejects
 from planktonray.pipeline.request import Request, Source
 from planktonray.records import Reject
 from planktonray.sources.listing import FoundBin
-from planktonray.sources.locations import exists
-from planktonray.store.database import connect
+from planktonray.sources.locations import exists, is_inside
 from planktonray.store.manifest import Manifest
+from planktonray.store.sql.database import connect
+from planktonray.store.sql.verdicts import label_names
 from planktonray.store.writer import Writer
 
 
@@ -27,33 +28,60 @@ def with_known_sources(request: Request, manifest: Manifest) -> Request:
         return request
     if not manifest.sources:
         raise InputError("Give an archive, or a labelled set with --labels.")
-    known = [Source(place, "archive" in roles, "labels" in roles) for place, roles in manifest.sources.items()]
-    for source in [source for source in known if not exists(source.location)]:
-        if source.archive:
-            raise InputError(f"The archive {source.location} is gone. Name the archives to catch up on.")
-        log.warning(f"The labelled set {source.location} is gone. Its labels stay as they are.")
-        known.remove(source)
-    return replace(request, sources=tuple(known))
+    return replace(request, sources=tuple(_known_source(manifest, place) for place in manifest.sources))
+
+
+def _known_source(manifest: Manifest, place: str) -> Source:
+    return Source(place, "archive" in manifest.sources[place], "labels" in manifest.sources[place])
 
 
 def sync_sources(writer: Writer, request: Request) -> list[FoundBin]:
     """Record the sources, their image files and their labels. Returns their bins."""
+    note_labels_of_choice(writer)
     if request.skip_folders is not None:
         writer.keep_option("skip_folders", list(request.skip_folders))
-    bins = [item for source in request.sources for item in _sync_source(writer, source)]
+    before = writer.manifest
+    roles = {one.location: sorted({*one.roles, *before.sources.get(one.location, ())}) for one in request.sources}
+    writer.update(sources=before.sources | roles)
+    bins = [item for place in roles for item in _sync_source(writer, place, place in before.sources, request)]
+    for place in _around_new_labelled_sets(before, roles):
+        _sync_source(writer, place, True, request)
+    for place in roles:
+        if "labels" in roles[place] and not request.confirm_removal:
+            keep_lost_labels(writer, before, place)
     refresh_labels(writer)
+    if writer.manifest.select("files") != before.select("files"):
+        reconcile_files(writer)
+    if request.label_map is not None:
+        check_label_map(request.label_map, label_names(writer.store, writer.manifest))
+        if request.keep_label_map:
+            writer.keep_option("label_map", request.label_map)
     return [item for item in bins if request.selection.takes(item.files.id.time, item.files.id.instrument)]
 
 
-def _sync_source(writer: Writer, given: Source) -> list[FoundBin]:
-    known = writer.manifest.sources.get(given.location, ())
-    source = Source(given.location, given.archive or "archive" in known, given.labelled or "labels" in known)
+def _around_new_labelled_sets(before: Manifest, given: dict[str, list[str]]) -> list[str]:
+    """Archives that have been counting what is now a labelled set."""
+    new = [place for place, roles in given.items() if roles == ["labels"] and place not in before.sources]
+    others = (place for place, roles in before.sources.items() if roles == ["archive"] and place not in given)
+    return [place for place in others if any(is_inside(inner, place) for inner in new)]
+
+
+def _sync_source(writer: Writer, place: str, is_known: bool, request: Request) -> list[FoundBin]:
+    manifest, source = writer.manifest, _known_source(writer.manifest, place)
+    labelled_sets = [
+        inner for inner, roles in manifest.sources.items() if roles == ["labels"] and is_inside(inner, place)
+    ]
+    skipped = manifest.options.get("skip_folders", SKIP_FOLDERS)
     with connect(writer.store) as db:
-        found = take_listing(db, source, writer.manifest.options.get("skip_folders", SKIP_FOLDERS))
-        if not (found.bins or found.files.count() or found.rejects or source.labelled or known):
-            raise InputError(f"{source.location} holds no IFCB bins (.hdr, .adc and .roi) and no images.")
-        writer.update(sources=writer.manifest.sources | {source.location: source.roles})
-        _forget_vanished(writer, source.location, found, found.rejects + update_catalogue(writer, source, found))
+        is_gone = is_known and not exists(place)
+        found = None if is_gone else take_listing(db, source, skipped, [] if source.labelled else labelled_sets)
+        if not found or (found.is_empty and is_known):
+            note_vacant_source(writer, place, request.confirm_removal)
+            return []
+        if found.is_empty and not source.labelled:
+            raise InputError(f"{place} holds no IFCB bins (.hdr, .adc and .roi) and no images.")
+        writer.update(detached=tuple(other for other in manifest.detached if other != place))
+        _forget_vanished(writer, place, found, found.rejects + update_catalogue(writer, source, found))
     return found.bins
 
 
@@ -76,27 +104,9 @@ def _forget_vanished(writer: Writer, origin: str, found: Listing, new: list[Reje
             if row["status"] == "failed"
         }
         writer.drop(writer.manifest.select("bins"), "bin_id", failed & {reject.bin_id for reject in vanished})
-    outdated = vanished | {
-        r for r in own if r.kind in ("folder", "name") or (r.kind == "image" and r.source not in present)
-    }
+    outdated = vanished | {reject for reject in own if reject.kind in ("folder", "name", "absence")}
+    outdated |= {reject for reject in own if reject.kind == "image" and reject.source not in present}
+    if passed_over := [reject for reject in own if reject.kind == "copy"]:
+        copies = {(item.files.roi, item.files.stamp) for item in found.bins}
+        outdated |= {reject for reject in passed_over if (reject.source, reject.stamp) not in copies}
     replace_rejects(writer, outdated.__contains__, new)
-
-
-def forget_moved_sources(writer: Writer, before: Manifest, given: list[str]) -> None:
-    """A source that is gone, and some of whose content has turned up in the `given` ones since `before`, has moved."""
-
-    def holdings(manifest: Manifest, place: str) -> int:
-        bins = writer.store.read_all(manifest, "bins", columns=["source"])["source"]
-        return manifest.rows("files", place) + (
-            pc.sum(pc.match_substring_regex(bins, f"^{re.escape(place)}(!?/|$)")).as_py() or 0
-        )
-
-    sources = dict(writer.manifest.sources)
-    gone = (place for place in sources if given and place not in given and not exists(place))
-    moved = [place for place in gone if holdings(writer.manifest, place) < max(1, holdings(before, place))]
-    for place in moved:
-        if "labels" in sources.pop(place) and writer.manifest.select("files", place):
-            sources[place] = ["labels"]  # those that did not come along stay
-    if moved:
-        writer.update(sources=sources)
-        replace_rejects(writer, lambda reject: reject.origin in moved, [])

@@ -1,15 +1,20 @@
 """Taking an expert's labels into the store."""
 
 from collections.abc import Mapping
+from datetime import datetime, timedelta
+
+import pyarrow.compute as pc
 
 from planktonray.errors import InputError
 from planktonray.log import log
+from planktonray.pipeline.imports import record_import
 from planktonray.pipeline.labels.resolve import refresh_labels
 from planktonray.pipeline.vectors import files_holding
 from planktonray.records import ANOMALY, Imported
 from planktonray.sources.ids import parse_name
-from planktonray.store.database import connect
 from planktonray.store.schemas import rows_to_table
+from planktonray.store.settled import digest_of
+from planktonray.store.sql.database import connect
 from planktonray.store.writer import Writer, now
 
 
@@ -17,11 +22,11 @@ def import_labels(writer: Writer, labels: Mapping[str, str], origin: str) -> Imp
     """They outrank labelled folders and earlier imports. `unclassified` withdraws a label."""
     if any(label.lower() == ANOMALY for label in labels.values()):
         raise InputError(f"{origin} uses the label {ANOMALY!r}, which is reserved. Give the group a name of its own.")
-    rows = []
+    rows, recorded = [], _next_time(writer)
     for image_id, label in labels.items():
         name = parse_name(image_id)
         known = {"bin_id": name.bin.text, "year": name.bin.time.year} if name.bin and name.roi is not None else {}
-        rows.append({"image_id": image_id, "label": label, "origin": origin, "recorded": now()} | known)
+        rows.append({"image_id": image_id, "label": label, "origin": origin, "recorded": recorded} | known)
     manifest = writer.manifest
     with connect(writer.store) as db:
         db.define(
@@ -32,15 +37,23 @@ def import_labels(writer: Writer, labels: Mapping[str, str], origin: str) -> Imp
         absent = db.rows("SELECT image_id, bin_id FROM given ANTI JOIN images USING (image_id) ORDER BY ALL")
         if strangers := [row["image_id"] for row in absent if not row["bin_id"]]:
             raise InputError(f"{origin}: {len(strangers):,} ids, such as {strangers[0]!r}, name no image in the store.")
-        changed = db.table(
+        changed = db.value("""
+            SELECT count(*) FROM given
+            ANTI JOIN (SELECT image_id, arg_max(label, recorded) AS label FROM earlier GROUP BY ALL)
+            USING (image_id, label)""")
+        complete = db.table(
             """SELECT g.* REPLACE (coalesce(i.bin_id, g.bin_id) AS bin_id, coalesce(i.year, g.year) AS year)
-               FROM given g ANTI JOIN (SELECT image_id, arg_max(label, recorded) AS label FROM earlier GROUP BY ALL) e
-                   ON e.image_id = g.image_id AND e.label = g.label
-               LEFT JOIN images i ON i.image_id = g.image_id""",
+               FROM given g LEFT JOIN images i ON i.image_id = g.image_id""",
             "label_imports",
         )
-        writer.append("label_imports", changed)
+    import_id = record_import(writer, "labels", origin, complete, digest_of(sorted(labels.items())), changed)
     refresh_labels(writer)
     if absent:
         log.warning(f"{len(absent):,} labels are for ROIs that are not in the store. They apply once their bins are.")
-    return Imported(len(labels), len(changed), len(absent))
+    return Imported(len(labels), changed, len(absent), import_id)
+
+
+def _next_time(writer: Writer) -> datetime:
+    """The latest import wins, also where a machine's clock is behind."""
+    latest = pc.max(writer.read("label_imports", columns=["recorded"])["recorded"]).as_py()
+    return max(now(), latest + timedelta(microseconds=1)) if latest else now()

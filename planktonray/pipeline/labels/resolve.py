@@ -3,10 +3,11 @@
 from planktonray.log import log
 from planktonray.pipeline.rejects import replace_rejects
 from planktonray.records import ANOMALY, UNCLASSIFIED, Reject
+from planktonray.sources.tables.parsing import BLANKS
 from planktonray.store import settled
-from planktonray.store.database import Database, connect
 from planktonray.store.manifest import File, Manifest
 from planktonray.store.settled import digest_of
+from planktonray.store.sql.database import Database, connect
 from planktonray.store.storage import Store
 from planktonray.store.writer import Writer, among, now
 
@@ -25,7 +26,10 @@ def _split_by(key: str) -> str:
 
 _CLAIMS = f"""
     CREATE OR REPLACE TABLE claims AS
-    WITH imported AS (SELECT DISTINCT ON (image_id) * FROM label_imports ORDER BY image_id, recorded DESC),
+    WITH imported AS (
+        -- Earlier releases took NA and its like for a class.
+        SELECT DISTINCT ON (image_id) * FROM label_imports WHERE lower(label) NOT IN {tuple(sorted(BLANKS))}
+        ORDER BY image_id, recorded DESC),
     fixed AS (SELECT image_id, max(split) FILTER (label IS NOT NULL) AS split FROM files GROUP BY ALL),
     said AS (
         SELECT image_id, label, split, origin, bin_id, year, source, if(roi IS NULL, digest, image_id) AS picture
@@ -57,7 +61,9 @@ _LABELS = f"""
     ), folders AS (
         -- A picture that the user put in both a training and a test folder is not trained on.
         SELECT picture, if(min(split) = 'test', 'test', max(split)) AS fixed FROM claims GROUP BY ALL
-    ), earlier AS (SELECT image_id, arg_max(split, recorded) AS kept FROM label_history GROUP BY ALL),
+    ), earlier AS (
+        SELECT image_id, arg_max(split, coalesce(recorded, 'infinity')) AS kept
+        FROM (FROM label_history UNION ALL BY NAME SELECT image_id, split FROM labels) GROUP BY ALL),
     by_bin AS (
         SELECT label FROM (SELECT DISTINCT label, bin_id FROM single WHERE bin_id IS NOT NULL) GROUP BY ALL
         HAVING count(*) >= {FEWEST_BINS} AND count(DISTINCT {_split_by("bin_id")}) = 3
@@ -88,8 +94,8 @@ def labelled_bins(store: Store, manifest: Manifest) -> str:
 
 def refresh_labels(writer: Writer) -> None:
     manifest = writer.manifest
-    labelled, imported = labelled_catalogues(manifest), manifest.rows("label_imports")
-    state = digest_of(sorted(file.path for file in labelled), imported)
+    labelled, imported = labelled_catalogues(manifest), manifest.select("label_imports")
+    state = digest_of(sorted(file.path for file in (*labelled, *imported)))
     if (labelled or imported or manifest.rows("labels")) and not settled.is_settled(manifest, settled.LABELS, state):
         with connect(writer.store) as db:
             _resolve(writer, db)

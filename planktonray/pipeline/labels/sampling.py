@@ -13,16 +13,17 @@ from planktonray.errors import InputError
 from planktonray.features.recipes import members
 from planktonray.pipeline.labels.resolve import FEWEST_BINS, labelled_catalogues, share
 from planktonray.pipeline.vectors import files_holding, find_vectors, time_in
-from planktonray.store.database import Database, connect
 from planktonray.store.manifest import Manifest
+from planktonray.store.sql.database import Database, connect
+from planktonray.store.sql.verdicts import class_names, label_names
 from planktonray.store.storage import Store
 from planktonray.store.writer import among
 
+_NAMED_CLASSES = 20
 _DRAW = f"""
     WITH usable AS (
-        SELECT image_id, bin_id, year, if(old IS NULL, label, new) AS label, split
-        FROM labels LEFT JOIN renames ON old = lower(label)
-        WHERE (old IS NULL OR new IS NOT NULL) AND image_id IN (FROM present)
+        SELECT image_id, bin_id, year, name AS label, split FROM labels JOIN renames USING (label)
+        WHERE name IS NOT NULL AND image_id IN (FROM present)
     ), carving AS (
         -- A class without validation images gives up a fifth of its training images.
         SELECT label, count(DISTINCT bin_id) >= {FEWEST_BINS} * 2 AS by_bin FROM usable WHERE split <> 'test'
@@ -77,25 +78,22 @@ def draw_labels(
     if not manifest.rows("labels"):
         raise InputError("The store has no labels. Give a labelled set with --labels, or import some with `label`.")
     feature_sets = [name for fused in feature_sets for name in members(fused)]
-    renames = manifest.options.get("label_map", {})
+    renames = class_names(label_names(store, manifest), manifest.options.get("label_map", {}))
     with connect(store) as db:
         db.define(
             labels=db.stored(manifest, "labels"),
-            renames=pa.table({"old": pa.array(renames, pa.string()), "new": pa.array(renames.values(), pa.string())}),
+            renames=pa.table(
+                {"label": pa.array(renames, pa.string()), "name": pa.array(renames.values(), pa.string())}
+            ),
         )
         _define_present(db, manifest, feature_sets)
         db.define(seen=_seen(db, manifest, feature_sets))
         tuned = _tuned_classes(db, manifest, feature_sets)
         rows = db.table(_DRAW, splits=list(splits), years=list(years), by_year=by_year, cap=cap)
         db.define(sample=rows)
-        db.define_stored(manifest, "bins", "files")
-        digest = db.value("""
-            SELECT bit_xor(md5_number(concat_ws(' ', image_id, label, split, coalesce(b.digest, f.digest))))::VARCHAR
-            FROM sample LEFT JOIN (SELECT bin_id, digest FROM bins) b USING (bin_id) LEFT JOIN (
-                SELECT image_id, min(digest) AS digest FROM files SEMI JOIN sample USING (image_id) GROUP BY ALL
-            ) f USING (image_id)""")
+        digest = pixels_digest(db, manifest, "sample")
         small = db.rows(f"""
-            SELECT DISTINCT if(old IS NULL, label, new) AS name FROM labels LEFT JOIN renames ON old = lower(label)
+            SELECT DISTINCT name FROM renames
             WHERE name IS NOT NULL AND name NOT IN (SELECT label FROM sample WHERE split = 'train' GROUP BY ALL
                                HAVING count(*) >= {FEWEST_TRAINING_IMAGES}) ORDER BY name""")
     too_small = [row["name"] for row in small]
@@ -103,6 +101,16 @@ def draw_labels(
         where = f" from {', '.join(map(str, years))}" if years else ""
         raise InputError(f"No class has the {FEWEST_TRAINING_IMAGES} training images{where} that a detector needs.")
     return LabelSample(rows, too_small, digest, tuned)
+
+
+def pixels_digest(db: Database, manifest: Manifest, labels: str) -> str:
+    """Of these rows of labels, with their splits and the pixels behind them."""
+    return db.value(f"""
+        SELECT bit_xor(md5_number(concat_ws(' ', image_id, label, split, coalesce(b.digest, f.digest))))::VARCHAR
+        FROM {labels} LEFT JOIN (SELECT bin_id, digest FROM {db.stored(manifest, "bins")}) b USING (bin_id) LEFT JOIN (
+            SELECT image_id, min(digest) AS digest FROM {db.stored(manifest, "files")}
+            SEMI JOIN {labels} USING (image_id) GROUP BY ALL
+        ) f USING (image_id)""")
 
 
 def _define_present(db: Database, manifest: Manifest, feature_sets: Sequence[str]) -> None:
@@ -127,9 +135,9 @@ def _tuned_classes(db: Database, manifest: Manifest, feature_sets: Sequence[str]
     if not tunings:
         return []
     rows = db.rows(
-        f"""SELECT DISTINCT coalesce(new, label) AS name FROM labels LEFT JOIN renames ON old = lower(label)
+        f"""SELECT DISTINCT coalesce(name, label) AS name FROM labels JOIN renames USING (label)
             WHERE image_id IN (FROM {_seen(db, manifest, list(tunings))})
-                OR list_has_any($names::VARCHAR[], [lower(label), lower(new)])""",
+                OR list_has_any($names::VARCHAR[], [lower(label), lower(name)])""",
         names=[name.lower() for tuning in tunings.values() for name in tuning["classes"]],
     )
     return [row["name"] for row in rows]
@@ -149,4 +157,6 @@ def gather(store: Store, manifest: Manifest, cluster: Cluster, feature_set: str,
 def small_class_note(drawn: LabelSample) -> list[str]:
     if not drawn.too_small:
         return []
-    return [f"Left out, with fewer than {FEWEST_TRAINING_IMAGES} training images: {', '.join(drawn.too_small)}."]
+    more = len(drawn.too_small) - _NAMED_CLASSES
+    shown = ", ".join(drawn.too_small[:_NAMED_CLASSES]) + (f" and {more} more" if more > 0 else "")
+    return [f"Left out, with fewer than {FEWEST_TRAINING_IMAGES} training images: {shown}."]

@@ -1,4 +1,4 @@
-"""Retraining: fit a candidate on all years so far, and adopt it if it is no worse than the current bank."""
+"""Retraining: fit a candidate on all years so far, and adopt it if it does better than the current bank."""
 
 from dataclasses import dataclass
 from itertools import count
@@ -27,12 +27,22 @@ from planktonray.records import Row
 from planktonray.store.manifest import Manifest
 from planktonray.store.writer import Writer
 
+FEWEST_TEST_IMAGES = 15
+
 
 @dataclass(frozen=True)
 class Comparison:
-    year: int | None  # of the test images; None if they have none
+    year: int | None  # the first of the test images; None if all are used
     images: int
     sensitivity: dict[str, float]  # by bank: the share accepted as their own class, averaged over classes
+
+    @property
+    def is_conclusive(self) -> bool:
+        return self.images >= FEWEST_TEST_IMAGES
+
+    def favours(self, candidate: str, current: str) -> bool:
+        """A change of bank moves every published number, so a tie keeps the current one."""
+        return self.is_conclusive and self.sensitivity[candidate] > self.sensitivity[current]
 
 
 @dataclass(frozen=True)
@@ -72,13 +82,13 @@ def retrain(writer: Writer, cluster: Cluster, plan: RetrainPlan) -> Retraining:
     comparison = None
     if before and before != candidate:
         comparison = compare(writer, cluster, [before, candidate])
-        current = candidate if comparison.sensitivity[candidate] >= comparison.sensitivity[before] else before
+        current = candidate if comparison.favours(candidate, before) else before
     if current == candidate and feature_set != old_set:
         extract(writer, cluster, feature_set, with_known_sources(Request(), writer.manifest))
-    make_current(writer, current)
+    make_current(writer, current, rejected=candidate)
     writer.commit()
     scored = score(writer, cluster, current)
-    update_alerts(writer, cluster)
+    update_alerts(writer, cluster.map)
     writer.commit()
     return Retraining(candidate, current, comparison, scored, _across_years(writer, cluster, training))
 
@@ -118,15 +128,17 @@ def _next_tuning(manifest: Manifest, feature_set: str, epochs: float | None, min
 
 
 def compare(writer: Writer, cluster: Cluster, banks: list[str]) -> Comparison:
-    """On the latest year's test images, which no bank is ever fitted to."""
+    """On test images, which no bank is ever fitted to: those of the latest years that have enough."""
     store, manifest = writer.store, writer.manifest
     sets = {name: manifest.banks[name].feature_set for name in banks}
     rows = draw_labels(store, manifest, list(sets.values()), defaults.MAX_PER_CLASS, by_year=True).rows
     rows = rows.filter(pc.field("split") == "test")
     if not len(rows):
         raise InputError("No labelled image is a test image, so two banks cannot be compared.")
-    if year := pc.max(rows["year"]).as_py():
-        rows = rows.filter(pc.field("year") == year)
+    latest_first = np.sort(rows["year"].drop_null().to_numpy())[::-1]
+    year = int(latest_first[FEWEST_TEST_IMAGES - 1]) if len(latest_first) >= FEWEST_TEST_IMAGES else None
+    if year:
+        rows = rows.filter(pc.field("year") >= year)
     sensitivity = {}
     for name in banks:
         bank, sample = (

@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -75,7 +74,9 @@ def is_up_to_date(writer: Writer, training: Training) -> bool:
     """Whether the current bank has these settings and was chosen with the labels as they are."""
     manifest = writer.manifest
     current = manifest.banks.get(manifest.current_bank or "")
-    return bool(current and training_of(current) == training and not labels_changed_since_choice(writer))
+    if not current or not manifest.select("banks", manifest.current_bank):
+        return False
+    return training_of(current) == training and not labels_changed_since_choice(writer)
 
 
 def train(writer: Writer, cluster: Cluster, training: Training, name: str | None = None, refit: bool = False) -> str:
@@ -88,22 +89,24 @@ def train(writer: Writer, cluster: Cluster, training: Training, name: str | None
     )
     digest = digest_of(training.feature_set, asdict(settings), training.years, drawn.digest)
     same = [key for key, record in manifest.banks.items() if record.digest == digest and name in (None, key)]
-    if same and (name or not refit):
+    lost = [key for key in same if not manifest.select("banks", key)]
+    if same and not lost and (name or not refit):
         log.info(f"Bank {same[-1]} already fits these labels and settings.")
         return same[-1]
-    if name in manifest.banks:
+    if name in manifest.banks and not lost:
         raise InputError(f"There is a bank named {name}, and banks never change. Choose another name.")
 
     check_visible(cluster, store)
     sample = gather(store, manifest, cluster, training.feature_set, drawn)
     current = manifest.current_bank
-    extends = current and not refit and training_of(manifest.banks[current]) == training
-    bank = fit_bank(cluster, sample, settings, load_bank(store, manifest, str(current)) if extends else None)
-    bank = replace(bank, space=fit_space(training_split(sample), drawn.rows["image_id"].to_pylist()))
-
-    name = name or next(
-        free for number in count(len(manifest.banks) + 1) if (free := f"bank-{number}") not in manifest.banks
+    extends = (
+        current and manifest.select("banks", current) and not refit and training_of(manifest.banks[current]) == training
     )
+    bank = fit_bank(cluster, sample, settings, load_bank(store, manifest, str(current)) if extends else None)
+    split = training_split(sample)
+    bank = replace(bank, space=fit_space(split, drawn.rows["image_id"].to_pylist()))
+
+    name = lost[-1] if lost else name or manifest.new_name("bank", manifest.banks)
     record = BankRecord(
         feature_set=training.feature_set,
         fingerprint="+".join(manifest.feature_sets[name].fingerprint for name in members(training.feature_set)),
@@ -117,7 +120,8 @@ def train(writer: Writer, cluster: Cluster, training: Training, name: str | None
     )
     writer.swap([], [store.write_blob("banks", name, bank.to_bytes())])
     writer.update(banks=manifest.banks | {name: record})
-    log.info(f"Trained {name}: {settings.detector}, {len(record.classes)} classes, {len(sample.y):,} images.")
+    used = len(split.train.rows) + len(split.val.rows)
+    log.info(f"Trained {name}: {settings.detector}, {len(record.classes)} classes, {used:,} images.")
     for note in record.notes:
         log.warning(note)
     return name

@@ -1,6 +1,7 @@
 """A raw bin: three files in, numbered images and facts out."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ from planktonray.sources.ids import BinId
 from planktonray.sources.ifcb.adc import Adc, parse_adc
 from planktonray.sources.ifcb.header import Header, parse_header
 from planktonray.sources.ifcb.stitching import find_pairs, stitch
-from planktonray.sources.ifcb.volume import Volume, analysed_volume
+from planktonray.sources.ifcb.volume import Volume, analysed_volume, stopped_early
 from planktonray.sources.locations import Reader, os_errors
 
 MAX_BYTES = {"hdr": 2**24, "adc": 2**28, "roi": 2**32}
@@ -32,6 +33,11 @@ class BinFiles:
     estimated_images: int = 0
 
 
+def file_sizes(stamp: str) -> dict[str, int]:
+    """Of a bin's three files, by suffix."""
+    return dict(zip(MAX_BYTES, map(int, re.findall(r"(?:^| )(\d+):", stamp)), strict=False))
+
+
 @dataclass(frozen=True)
 class Bin:
     header: Header
@@ -41,6 +47,8 @@ class Bin:
     warnings: tuple[str, ...]
     brightness: float | None  # typical background grey
     y_spread: float | None  # of ROI positions across the flow; it widens when the flow is bad
+    is_counted: bool  # the header's own count of ROIs shows it to be whole
+    shortfall: str | None  # a sign that its files are cut, although they agree with each other
 
 
 def read_bin(files: BinFiles, reader: Reader) -> Bin:
@@ -101,6 +109,9 @@ def parse_bin(bin_id: BinId, hdr: bytes, adc_bytes: bytes, roi: bytes) -> Bin:
     if unplaced := [number for number, index in pairs if (boxes[index, :2] == boxes[index + 1, :2]).all()]:
         warnings.append(f"ROI {_few(unplaced)}: both crops have one position; an .adc.mod file would correct it")
 
+    listed = int(adc.has_image.sum())
+    is_counted = listed <= (header.number("roicount") or -1) <= listed + len(adc.bad_lines)
+    surplus = len(roi) - int(ends.max(initial=0))
     pixels = np.frombuffer(roi, np.uint8)
     spans = zip(starts.tolist(), ends.tolist(), boxes[:, 2].tolist(), strict=True)
     views = [pixels[start:end].reshape(-1, width) for start, end, width in spans]
@@ -112,6 +123,8 @@ def parse_bin(bin_id: BinId, hdr: bytes, adc_bytes: bytes, roi: bytes) -> Bin:
         tuple(warnings),
         float(np.median(pixels[starts])) if views else None,  # a crop's corner is background
         float(boxes[:, 1].std()) if views else None,
+        is_counted,
+        None if is_counted else _shortfall(header, adc, surplus, adc_bytes.endswith((b"\n", b"\r"))),
     )
 
 
@@ -129,6 +142,18 @@ def _check_complete(header: Header, adc: Adc, needed: int, size: int) -> list[st
             raise UnreadableError(f"the .adc file is cut: {surplus}")
         warnings.append(surplus)
     return warnings
+
+
+def _shortfall(header: Header, adc: Adc, surplus: int, ends_a_line: bool) -> str | None:
+    listed, stated = int(adc.has_image.sum()), header.number("roicount")
+    if stated and listed + len(adc.bad_lines) < stated:
+        return f"it is cut: the header counts {stated:,.0f} ROIs, and the .adc file has {listed:,}"
+    last_line_is_garbled = ends_a_line and max(adc.bad_lines, default=0) > adc.numbers.max(initial=0)
+    if surplus > _SPARE_BYTES and not last_line_is_garbled:
+        return f"the .adc file is cut: {surplus:,} bytes of the .roi file have no line in it"
+    if clocks := stopped_early(header, adc):
+        return f"it is cut: the .adc file ends at {clocks[1]:,.0f} s of {clocks[0]:,.0f}, before the last trigger"
+    return None
 
 
 def _few(numbers: list[int]) -> str:

@@ -10,6 +10,8 @@ from planktonray.sources.ifcb.adc import Adc
 from planktonray.sources.ifcb.header import Header
 
 SECONDS_PER_ML = 240
+_TWO_TRIGGERS = 0.15  # seconds of inhibit time
+_CLOCK_TOLERANCE = 0.05  # sound headers can be 4% off
 
 
 @dataclass(frozen=True)
@@ -34,15 +36,13 @@ class _Clocks:
 
 
 def analysed_volume(bin_id: BinId, header: Header, adc: Adc) -> Volume:
-    limit = 1.05 * max(header.number("syringesize") or 5, header.number("syringesamplevolume") or 0)
+    limit = _largest_ml(header)
     if bin_id.old_style:
         ml = _old_style_ml(bin_id, adc)
         plausible = ml is not None and 0 < ml <= limit
         return Volume(ml if plausible else None, "adc" if plausible else None, ml_adc=ml, ml_dashboard=ml)
 
-    run, inhibit = header.number("runtime"), header.number("inhibittime")
-    stated = _Clocks(run, inhibit) if run is not None and inhibit is not None else None
-    logged = _adc_clocks(adc)
+    stated, logged = _header_clocks(header), _adc_clocks(adc)
     factor = (header.number("runfastfactor") or 1.0) if header.flag("runsamplefast") else 1.0
     ml_header, ml_adc = stated.ml if stated else None, logged.ml if logged else None
     uses_header = len(adc.numbers) == 1 or (len(adc.numbers) > 1 and "run" not in adc.columns)
@@ -51,6 +51,35 @@ def analysed_volume(bin_id: BinId, header: Header, adc: Adc) -> Volume:
         if clocks and clocks.run > 0 and 0 < clocks.ml * factor <= limit:
             return Volume(clocks.ml * factor, method, *estimates, clocks.inhibit / clocks.run)
     return Volume(None, None, *estimates)
+
+
+def stopped_early(header: Header, adc: Adc) -> tuple[float, float] | None:
+    """The header's run time and the `.adc` file's, if the header has seen triggers that the file lacks.
+
+    A quiet end of the run adds run time alone. Only triggers add inhibit time.
+    """
+    stated = _header_clocks(header)
+    if not stated or not 0 < stated.ml <= _largest_ml(header):
+        return None
+    if not len(adc.numbers):
+        logged: _Clocks | None = _Clocks(0, 0)
+    elif len(adc.numbers) == 1 and "run" in adc.columns and adc.columns["inhibit"].any():
+        logged = _Clocks(float(adc.columns["run"][0]), float(adc.columns["inhibit"][0]))
+    else:
+        logged = _adc_clocks(adc)
+    if not logged:
+        return None
+    lacks_triggers = stated.inhibit - logged.inhibit > max(_TWO_TRIGGERS, _CLOCK_TOLERANCE * stated.inhibit)
+    return (stated.run, logged.run) if lacks_triggers and logged.run < (1 - _CLOCK_TOLERANCE) * stated.run else None
+
+
+def _largest_ml(header: Header) -> float:
+    return 1.05 * max(header.number("syringesize") or 5, header.number("syringesamplevolume") or 0)
+
+
+def _header_clocks(header: Header) -> _Clocks | None:
+    run, inhibit = header.number("runtime"), header.number("inhibittime")
+    return _Clocks(run, inhibit) if run is not None and inhibit is not None else None
 
 
 def _candidates(stated: _Clocks | None, logged: _Clocks | None, adc: Adc) -> list[tuple[str, _Clocks | None]]:

@@ -62,10 +62,10 @@ def plain_image_id(text: str) -> str:
 
 
 def _pairs(table: Table, id_column: str, label_column: str) -> Labels:
-    for row, (text, label) in enumerate(zip(table.texts(id_column), table.texts(label_column), strict=True)):
+    for row, (text, label) in enumerate(zip(table.filled(id_column), table.names(label_column), strict=True)):
         if label and not text:
             raise table.fault(row, id_column, "is empty")
-        if label:
+        if label and text:
             yield plain_image_id(text), clean_label(label)
 
 

@@ -11,7 +11,7 @@ def read_label_map(location: str) -> dict[str, str | None]:
     """Old name in lower case, to new name or to None for a class to ignore."""
     table = read_table(location, {"from": ["old", "label", "class"], "to": ["new", "new_label", "rename"]})
     renames: dict[str, str | None] = {}
-    for row, (old, new) in enumerate(zip(table.texts("from"), table.texts("to"), strict=True)):
+    for row, (old, new) in enumerate(zip(table.texts("from"), table.names("to"), strict=True)):
         if not new:  # it could mean either
             raise table.fault(row, "from", "has nothing in `to`; write `ignore`, or the name to keep")
         target = None if new.lower() in _IGNORE else clean_label(new)

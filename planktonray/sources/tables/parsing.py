@@ -13,7 +13,8 @@ from planktonray.sources.locations import Reader
 
 MAX_BYTES, MAX_ROWS = 2**30, 30_000_000
 _HEADER_WITHIN = 50  # lines
-_BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
+BLANKS = {"", "na", "n/a", "#n/a", "#na", "<na>", "nan", "null", "none", "-"}
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#NV|Err:\d+")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
 _NUMERIC_DATE = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(?:\d{4}|\d{2})(?!\d)")
 _FLAGS = dict.fromkeys(("1", "1.0", "true", "yes", "y", "x"), True) | dict.fromkeys(
@@ -35,18 +36,26 @@ class Table:
         """Without the apostrophe that keeps a spreadsheet from running a cell as a formula."""
         return [re.sub(r"^'(?=[=+\-@])", "", text) for text in self.columns.get(column, [""] * len(self.lines))]
 
-    def _filled(self, column: str) -> list[str | None]:
-        return [None if text.lower() in _BLANKS else text for text in self.texts(column)]
+    def filled(self, column: str) -> list[str | None]:
+        """None for a blank, as R, pandas and spreadsheets spell it."""
+        return [None if text.lower() in BLANKS else text for text in self.texts(column)]
+
+    def names(self, column: str) -> list[str | None]:
+        texts = self.filled(column)
+        for row, text in enumerate(texts):
+            if text and _SPREADSHEET_ERROR.fullmatch(text):
+                raise self.fault(row, column, "is a spreadsheet's error, not a name")
+        return texts
 
     def flags(self, column: str) -> list[bool | None]:
-        texts = self._filled(column)
+        texts = self.filled(column)
         for row, text in enumerate(texts):
             if text and text.lower() not in _FLAGS:
                 raise self.fault(row, column, "is not true or false")
         return [_FLAGS[text.lower()] if text else None for text in texts]
 
     def numbers(self, column: str, whole: bool = False) -> list[float | None]:
-        texts = [text and re.sub(r"[\s'\u2019]", "", text).replace("\u2212", "-") for text in self._filled(column)]
+        texts = [text and re.sub(r"[\s'\u2019]", "", text).replace("\u2212", "-") for text in self.filled(column)]
         # "1,234" alone may be either. The column's other values show which mark is the decimal one.
         marks = {
             max(".,", key=text.rfind)
@@ -77,7 +86,7 @@ class Table:
         return values
 
     def times(self, column: str) -> list[datetime | None]:
-        texts = self._filled(column)
+        texts = self.filled(column)
         numeric = {row: match for row, text in enumerate(texts) if text and (match := _NUMERIC_DATE.match(text))}
         day_first = any(int(match[1]) > 12 or match[2] == "." for match in numeric.values())
         month_first = any(int(match[3]) > 12 for match in numeric.values())
@@ -115,11 +124,16 @@ def parse_time(text: str, day_first: bool = False) -> datetime:
             )
         except OverflowError:
             raise ValueError(text) from None
-        if time != other or (text.replace(".", "").isdigit() and len(text) < 12):
+        if time != other or (text.replace(".", "", 1).isdigit() and len(text) < 12):
             raise ValueError(text) from None
     if not 1900 <= time.year < 2200:
         raise ValueError(text)
     return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
+
+
+def has_clock(text: str) -> bool:
+    """Whether a time's text has more than a date."""
+    return bool(re.search(r"\d:\d|\dT\d|\d{12}|\d\s*[ap]\.?m\b|\d{4}\s+\d{4,6}$|\dh\d", text, re.IGNORECASE))
 
 
 def read_bytes(location: str) -> bytes:

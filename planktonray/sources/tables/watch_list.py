@@ -12,7 +12,7 @@ def read_watch_list(location: str) -> dict[str, float]:
     if len(given := [column for column in limits if column in table.columns]) != 1:
         raise InputError(f"{location} needs one column of limits, named per_ml or per_l.")
     watched = {}
-    for row, (name, limit) in enumerate(zip(table.texts("class"), table.numbers(given[0]), strict=True)):
+    for row, (name, limit) in enumerate(zip(table.names("class"), table.numbers(given[0]), strict=True)):
         if not name or limit is None or limit < 0:
             raise table.fault(row, given[0] if name else "class", "is missing or negative")
         watched[clean_label(name)] = limit / 1000 if given == ["per_l"] else limit

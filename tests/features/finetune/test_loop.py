@@ -88,8 +88,8 @@ def test_many_images_are_streamed_within_the_time_budget(base, monkeypatch):
 
 def test_it_stops_when_validation_gets_worse_and_keeps_the_earlier_weights(base):
     wrong = np.where(CONFIG.held, (CONFIG.y + 1) % 4, CONFIG.y)
-    _, progress = tune(base, replace(CONFIG, y=wrong))
-    assert progress.ended == "validation" and progress.views < 30 * 96
+    _, progress = tune(base, replace(CONFIG, y=wrong, epochs=45))
+    assert progress.ended == "validation" and progress.views < 45 * 96
 
 
 @given(st.lists(st.integers(1, 400), min_size=1, max_size=8))

@@ -14,7 +14,7 @@ from tests.support.world import rows, value
 
 def record(folder, archives=(), labels=()):
     with writing(Store(folder / "store"), create=True) as writer:
-        sync_sources(writer, arguments.request(archives, labels))
+        sync_sources(writer, arguments.request(folder / "store", archives, labels))
     return folder / "store"
 
 

@@ -1,5 +1,7 @@
 import io
+import struct
 import zipfile
+import zlib
 from datetime import datetime
 
 import numpy as np
@@ -29,6 +31,28 @@ def saved(image, form):
 def test_every_mode_gives_the_same_grey(mode, form):
     image = Image.fromarray(GREY.astype(np.uint16) * 257) if mode == "16-bit" else Image.fromarray(GREY).convert(mode)
     assert np.array_equal(decode_image(saved(image, form)), GREY)
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14])
+def test_fewer_bits_in_a_16_bit_file_keep_their_grey_levels(bits):
+    deep = np.rint(GREY * ((2**bits - 1) / 255)).astype(np.uint16)
+    assert np.array_equal(decode_image(saved(Image.fromarray(deep), "TIFF")), GREY)
+
+    def chunk(data):  # Pillow cannot write 16-bit colour
+        return struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
+
+    lines = b"".join(b"\0" + np.stack([row, row[::-1], row], 1).astype(">u2").tobytes() for row in deep)
+    chunks = (b"IHDR" + struct.pack(">IIBBBBB", 8, 6, 16, 2, 0, 0, 0), b"IDAT" + zlib.compress(lines), b"IEND")
+    colour = decode_image(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, chunks)))
+    assert np.array_equal(colour, np.stack([GREY, GREY[:, ::-1], GREY], 2))
+
+
+@pytest.mark.parametrize("form", ["TIFF", "PNG"])
+def test_a_file_of_several_images_is_refused(form):
+    buffer = io.BytesIO()
+    Image.fromarray(GREY).save(buffer, form, save_all=True, append_images=[Image.fromarray(255 - GREY)])
+    with pytest.raises(UnreadableError, match="holds 2 images"):
+        decode_image(buffer.getvalue())
 
 
 def test_colour_stays_and_transparency_is_white():

@@ -38,7 +38,7 @@ def test_counts_pixels_and_volumes(bin_id, count, digest, ml, dashboard):
     assert len(content.images) == count
     assert hashlib.sha256(b"".join(image.tobytes() for image in content.images.values())).hexdigest()[:16] == digest
     assert (content.volume.ml_analyzed, content.volume.ml_dashboard) == pytest.approx((ml, dashboard), abs=1e-8)
-    assert content.warnings == ()
+    assert (content.warnings, content.shortfall) == ((), None)
 
 
 def test_a_stitched_roi_can_be_picked_alone():

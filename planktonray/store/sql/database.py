@@ -1,8 +1,9 @@
 """A DuckDB connection that sees one store and nothing else."""
 
 import glob
+import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -10,10 +11,10 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from planktonray.errors import StoreError
+from planktonray.errors import REPAIR_ADVICE, StoreError
 from planktonray.store.manifest import File, Manifest
 from planktonray.store.schemas import SCHEMAS
-from planktonray.store.storage import Store, new_id
+from planktonray.store.storage import Store, lacks_columns, new_id
 
 _SQL_TYPES = {
     "string": "VARCHAR",
@@ -26,12 +27,21 @@ _SQL_TYPES = {
     "timestamp[us]": "TIMESTAMP",
     "date32[day]": "DATE",
     "list<item: string>": "VARCHAR[]",
+    "list<item: double>": "DOUBLE[]",
     "list<item: halffloat>": "FLOAT[]",
 }
 
 
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
+
+
+def text_table(columns: Mapping[str, Collection[str | None]]) -> str:
+    """SQL text for a small table. Unlike an Arrow table, every cursor can see it."""
+    lists = {
+        name: ", ".join("NULL" if text is None else literal(text) for text in texts) for name, texts in columns.items()
+    }
+    return f"(SELECT {', '.join(f'unnest([{texts}]::VARCHAR[]) AS {name}' for name, texts in lists.items())})"
 
 
 def identifier(name: str) -> str:
@@ -51,6 +61,12 @@ class Database:
         """SQL text that reads these files."""
         if not files:
             return no_rows(table)
+        if old := [file for file in files if lacks_columns(file)]:
+            new = self.scan(table, [file for file in files if not lacks_columns(file)])
+            return f"(FROM {new} UNION ALL BY NAME FROM {self._read(old)})"
+        return self._read(files)
+
+    def _read(self, files: Sequence[File]) -> str:
         paths = ", ".join(literal(glob.escape(self.store.url(file))) for file in files)
         return f"read_parquet([{paths}], hive_partitioning = false)"
 
@@ -138,5 +154,17 @@ def connect(store: Store, memory_limit: str | None = "600MB") -> Iterator[Databa
                 yield Database(store, connection)
             except duckdb.InterruptException:
                 raise KeyboardInterrupt from None
-            except (duckdb.IOException, duckdb.InvalidInputException, duckdb.OutOfMemoryException) as error:
-                raise StoreError(f"Cannot read the store {store.location}: {error}") from error
+            except duckdb.OutOfMemoryException as error:
+                raise MemoryError(str(error)) from error
+            except duckdb.Error as error:
+                if is_damage(error):
+                    raise StoreError(f"Cannot read the store {store.location}: {error}\n{REPAIR_ADVICE}") from error
+                raise
+
+
+def is_damage(error: duckdb.Error) -> bool:
+    """Whether it is about a file, and not about the query."""
+    about_a_file = isinstance(error, duckdb.IOException) or re.search(
+        r"[0-9a-f]{32}\.parquet|TProtocolException", str(error)
+    )
+    return bool(about_a_file)

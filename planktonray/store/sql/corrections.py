@@ -1,13 +1,30 @@
 """The SQL that lays the user's corrected times, volumes and skip flags over what was read."""
 
+LARGEST_ML = 5.25  # a 5 mL syringe and 5%, unless the bin's own volume shows a larger one
+
+
+def repeats_dashboard(ml: str) -> str:
+    """For the bin `b`. The Dashboard's figure lacks the fast-run factor. A repeat of it corrects nothing."""
+
+    def repeats(figure: str) -> str:
+        return f"(abs({ml} - {figure}) <= 1e-4 * {figure} OR {ml} = round({figure}, 2) OR {ml} = round({figure}, 3))"
+
+    return f"coalesce({repeats('b.ml_dashboard')} OR b.fast_factor <> 1 AND {repeats('b.ml_header')}, false)"
+
+
+def is_possible(ml: str) -> str:
+    return f"{ml} <= greatest({LARGEST_ML}, 1.05 * b.ml_analyzed)"
+
 
 def corrected_bins(bins: str, corrections: str) -> str:
+    corrects = f"lambda ml: {is_possible('ml')} AND NOT {repeats_dashboard('ml')}"
+    volume = f"list_filter(coalesce(c.volumes, [c.ml_analyzed]), {corrects})[1]"
     return f"""(
         SELECT b.* REPLACE (
             coalesce(c.time, b.time) AS time,
             year(coalesce(c.time, b.time))::INTEGER AS year,
-            coalesce(c.ml_analyzed, b.ml_analyzed) AS ml_analyzed,
-            if(c.ml_analyzed IS NULL, b.ml_method, 'metadata') AS ml_method,
+            coalesce({volume}, b.ml_analyzed) AS ml_analyzed,
+            if({volume} IS NULL, b.ml_method, 'metadata') AS ml_method,
             if(c.skip, 'skipped', b.status) AS status,
             if(c.skip, 'marked as skip in the metadata', b.reason) AS reason
         ), c.latitude, c.longitude, c.depth

@@ -8,12 +8,13 @@ import duckdb
 import pyarrow as pa
 
 from planktonray.errors import InputError
-from planktonray.store.database import Database, connect
 from planktonray.store.manifest import Manifest
+from planktonray.store.sql.database import Database, connect, is_damage
+from planktonray.store.sql.views import VIEWS, view_files, view_sql
 from planktonray.store.storage import Store
-from planktonray.store.views import VIEWS, view_files, view_sql
 
 _TIME_COLUMN = {"populations": "day"}
+_WITH_VERDICTS = ("scores", "all_scores")
 
 
 @contextmanager
@@ -27,15 +28,17 @@ def select(store: Store, sql: str) -> Iterator[pa.RecordBatchReader]:
                 raise InputError("Give exactly one SELECT statement. (A PIVOT needs its values listed with IN.)")
             everything = re.search(r"\b(show|information_schema|duckdb_\w+)\b", sql, re.IGNORECASE)
             named = [view for view in VIEWS if everything or re.search(rf"\b{view}\b", sql, re.IGNORECASE)]
-            years = {} if everything else _years_read(db, manifest, named, sql)
-            db.define(**{view: view_sql(db, manifest, view, years.get(view)) for view in named})
+            years, join_verdicts = ({}, True) if everything else _needs(db, manifest, named, sql)
+            db.define(**{view: view_sql(db, manifest, view, years.get(view), join_verdicts) for view in named})
             db.execute("SET lock_configuration = true")
             yield db.connection.sql(sql).to_arrow_reader(65536)
-        except duckdb.InterruptException:
+        except (duckdb.InterruptException, duckdb.OutOfMemoryException):
             raise
         except duckdb.CatalogException as error:
             raise InputError(f"{error}\nThe views are: {', '.join(VIEWS)}.") from None
         except duckdb.Error as error:
+            if is_damage(error):
+                raise
             raise InputError(str(error)) from None
 
 
@@ -44,36 +47,43 @@ def require_column(selection: pa.RecordBatchReader, name: str) -> None:
         raise InputError(f"The query must select a column named {name}.")
 
 
-def _years_read(db: Database, manifest: Manifest, views: list[str], sql: str) -> dict[str, set[int | None]]:
-    """Ask DuckDB's optimiser which years the query can touch, without opening a file.
+def _needs(db: Database, manifest: Manifest, views: list[str], sql: str) -> tuple[dict[str, set[int | None]], bool]:
+    """Ask DuckDB's optimiser which years the query can touch, and whether it reads verdicts, without opening a file.
 
     Each view is first defined as a union of empty stand-ins, one for each year, behind that year's
-    bounds. The optimiser removes those that contradict the query's filters.
+    bounds. The optimiser removes those that contradict the query's filters, and the columns that it does not use.
     """
     stored = {view: {file.year for file in view_files(manifest, view)} for view in views}
     if manifest.select("corrections"):  # a bin's corrected time need not lie in its file's year
         stored = {view: years if view == "populations" else set() for view, years in stored.items()}
-    if all(len(years) < 2 for years in stored.values()):
-        return {}
+    if all(len(years) < 2 for years in stored.values()) and not set(views) & set(_WITH_VERDICTS):
+        return {}, True
     for view, years in stored.items():
-        db.execute(f"CREATE TABLE stand_in_{view} AS FROM {view_sql(db, Manifest(), view)}")
-        time = _TIME_COLUMN.get(view, "time")
-        branches = [f"FROM stand_in_{view}"]
-        for year in filter(None, years):
-            db.execute(f"CREATE TABLE stand_in_{view}_{year} AS FROM stand_in_{view}")
-            bounds = f"{time} >= '{year}-01-01' AND {time} < '{year + 1}-01-01'"
-            same_year = "" if view == "populations" else f" AND year = {year}"
-            branches.append(f"FROM stand_in_{view}_{year} WHERE {bounds}{same_year}")
-            if same_year:  # an image may have a year and no time
-                branches.append(
-                    f"SELECT * REPLACE (NULL::TIMESTAMP AS time) FROM stand_in_{view}_{year} WHERE year = {year}"
-                )
-        db.define(**{view: f"({' UNION ALL '.join(branches)})"})
+        db.define(**{view: _stand_in(db, view, years)})
     db.execute("SET disabled_optimizers = 'statistics_propagation'")  # it would notice that they are empty
     plan = db.connection.execute(f"EXPLAIN (FORMAT json) {sql}").fetchall()[0][1]
     db.execute("RESET disabled_optimizers")
-    return {
+    years_read = {
         view: {year for year in years if year is None or f"stand_in_{view}_{year}" in plan}
         for view, years in stored.items()
         if years
     }
+    return years_read, "anomalies" in views or "stand_in_verdict" in plan
+
+
+def _stand_in(db: Database, view: str, years: set[int | None]) -> str:
+    table, time = f"stand_in_{view}", _TIME_COLUMN.get(view, "time")
+    hidden, shown = "*", "*"
+    if view in _WITH_VERDICTS:  # under names that the plan cannot hold by chance
+        hidden = "* RENAME (class AS stand_in_verdict, verified AS stand_in_verdict_given)"
+        shown = "* RENAME (stand_in_verdict AS class, stand_in_verdict_given AS verified)"
+    db.execute(f"CREATE TABLE {table} AS SELECT {hidden} FROM {view_sql(db, Manifest(), view)}")
+    branches = [f"FROM {table}"]
+    for year in filter(None, years):
+        db.execute(f"CREATE TABLE {table}_{year} AS FROM {table}")
+        bounds = f"{time} >= '{year}-01-01' AND {time} < '{year + 1}-01-01'"
+        same_year = "" if view == "populations" else f" AND year = {year}"
+        branches.append(f"FROM {table}_{year} WHERE {bounds}{same_year}")
+        if same_year:  # an image may have a year and no time
+            branches.append(f"SELECT * REPLACE (NULL::TIMESTAMP AS time) FROM {table}_{year} WHERE year = {year}")
+    return f"(SELECT {shown} FROM ({' UNION ALL '.join(branches)}))"

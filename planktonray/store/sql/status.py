@@ -5,9 +5,10 @@ from dataclasses import asdict
 from typing import TypedDict
 
 from planktonray.records import Row
-from planktonray.store.database import connect
+from planktonray.store.manifest import Manifest
+from planktonray.store.sql.database import connect
+from planktonray.store.sql.views import define_views
 from planktonray.store.storage import Store
-from planktonray.store.views import define_views
 
 _SHOWN_FAILURES = 20
 
@@ -30,8 +31,7 @@ class Status(TypedDict):
     failures: list[Row]  # the first few
 
 
-def summarise(store: Store) -> Status:
-    manifest = store.manifest()
+def summarise(store: Store, manifest: Manifest) -> Status:
     with connect(store) as db:
         define_views(db, manifest, "bins", "labels", "rejects")
         bins = {row["status"]: row["n"] for row in db.rows("SELECT status, count(*) AS n FROM bins GROUP BY ALL")}
@@ -57,7 +57,7 @@ def summarise(store: Store) -> Status:
             name: asdict(entry) | {"scored": manifest.rows("scores", name)} for name, entry in manifest.banks.items()
         },
         "current_bank": manifest.current_bank,
-        "alerts": manifest.rows("alerts"),
+        "alerts": manifest.rows("alerts", manifest.current_bank),
         "failed": rejects[True],
         "warnings": rejects[False],
         "failures": failures,

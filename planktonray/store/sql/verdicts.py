@@ -1,0 +1,43 @@
+"""What experts have said of archive images, which outranks every prediction."""
+
+from collections.abc import Collection, Mapping
+
+from planktonray.records import ANOMALY
+from planktonray.store.manifest import Manifest
+from planktonray.store.sql.database import Database, text_table
+from planktonray.store.storage import Store
+
+PREDICTED = f"if(is_anomaly, '{ANOMALY}', nearest_class)"  # of a row of scores
+
+
+def label_names(store: Store, manifest: Manifest) -> list[str]:
+    return sorted(store.read_all(manifest, "labels", columns=["label"])["label"].unique().to_pylist())
+
+
+def class_names(
+    labels: Collection[str], renames: Mapping[str, str | None], preferred: Collection[str] = ()
+) -> dict[str, str | None]:
+    """Each label's class under a label map, or None if it is ignored. Names that differ only in case are one class."""
+    mapped = {label: renames.get(label.lower(), label) for label in labels}
+    unchanged = [label for label in labels if label.lower() not in renames]
+    spelling: dict[str, str] = {}
+    for name in (*preferred, *unchanged, *sorted(filter(None, mapped.values()))):
+        spelling.setdefault(name.lower(), name)
+    return {label: name and spelling[name.lower()] for label, name in mapped.items()}
+
+
+def verdicts(db: Database, manifest: Manifest, bank: str | None) -> str:
+    """SQL for image_id and verdict: each label under the bank's name for it, or its own if the bank ignores it."""
+    record = manifest.banks.get(bank or "")
+    renames, classes = (record.settings.get("label_map", {}), record.classes) if record else ({}, [])
+    names = class_names(label_names(db.store, manifest), renames, classes) if renames else {}
+    return f"""(SELECT image_id, coalesce(name, label) AS verdict FROM {db.stored(manifest, "labels")}
+                LEFT JOIN {text_table({"label": names, "name": names.values()})} USING (label))"""
+
+
+def with_verdicts(scores: str, given: str | None) -> str:
+    """Adds `class` and `verified`. With nothing `given` it spares the join."""
+    joined = (
+        f"{scores} s LEFT JOIN {given} USING (image_id)" if given else f"{scores} s, (SELECT NULL::VARCHAR AS verdict)"
+    )
+    return f"(SELECT s.*, coalesce(verdict, {PREDICTED}) AS class, verdict IS NOT NULL AS verified FROM {joined})"

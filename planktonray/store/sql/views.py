@@ -1,0 +1,124 @@
+"""The SQL views that users query."""
+
+from collections.abc import Collection
+from datetime import date, timedelta
+
+from planktonray.sources.ids import parse_bin_id
+from planktonray.store.manifest import File, ImportRecord, Manifest, covering
+from planktonray.store.sql.corrections import corrected_bins, corrected_counts, corrected_images
+from planktonray.store.sql.database import Database, no_rows, text_table
+from planktonray.store.sql.rollups import counts_sql, populations_sql
+from planktonray.store.sql.verdicts import verdicts, with_verdicts
+from planktonray.store.upgrade import imports_of, is_outdated
+
+# View -> the table whose files it reads.
+VIEWS = {
+    "bins": "bins",
+    "images": "images",
+    "labels": "labels",
+    "label_history": "label_history",
+    "features": "features",
+    "scores": "scores",
+    "all_scores": "scores",
+    "anomalies": "scores",
+    "counts": "counts",
+    "populations": "populations",
+    "alerts": "alerts",
+    "evaluations": "evaluations",
+    "rejects": "rejects",
+    "imports": "imports",
+}
+_BOOKKEEPING = {"rejects": "stamp", "alerts": "announced"}
+
+
+def view_files(manifest: Manifest, view: str) -> list[File]:
+    current_only = view in ("scores", "anomalies", "counts")
+    return manifest.select(VIEWS[view], (manifest.current_bank or "") if current_only else None)
+
+
+def view_sql(
+    db: Database, manifest: Manifest, view: str, years: Collection[int | None] | None = None, join_verdicts: bool = True
+) -> str:
+    """The view over the files of these years, or of all. It names no other view."""
+
+    def scan(table: str, files: list[File]) -> str:
+        return db.scan(table, [file for file in files if years is None or file.year in years])
+
+    def scores(bank: str | None) -> str:
+        rows = _corrected(db, manifest, scan("scores", manifest.select("scores", bank or "")), keep_skipped=False)
+        return with_verdicts(rows, verdicts(db, manifest, bank) if join_verdicts else None)
+
+    rows, corrections = scan(VIEWS[view], view_files(manifest, view)), db.stored(manifest, "corrections")
+    match view:
+        case "bins":
+            return _bins(corrected_bins(rows, corrections), db.stored(manifest, "rejects"))
+        case "images":
+            return _corrected(db, manifest, rows, keep_skipped=True)
+        case "features":
+            return f"(SELECT * EXCLUDE (archive, digest) FROM {_corrected(db, manifest, rows, keep_skipped=True)})"
+        case "scores":
+            return scores(manifest.current_bank)
+        case "all_scores":
+            return f"(FROM {' UNION ALL FROM '.join(map(scores, manifest.banks or ['']))})"
+        case "anomalies":
+            return f"""(SELECT s.*, i.roi, i.width, i.height, i.source FROM {scores(manifest.current_bank)} s
+                        JOIN {scan("images", manifest.select("images"))} i USING (image_id)
+                        WHERE s.is_anomaly AND NOT s.verified)"""
+        case "counts":
+            counts = corrected_counts(_recounted(db, manifest) or rows, corrections)
+            return f"(SELECT * EXCLUDE (predicted, verified, raw) FROM {counts} WHERE images > 0)"
+        case "populations" if recounted := _recounted(db, manifest):
+            bins, classes = db.stored(manifest, "bins"), manifest.banks[str(manifest.current_bank)].classes
+            return populations_sql(corrected_bins(bins, corrections), corrected_counts(recounted, corrections), classes)
+        case "imports":
+            return _imports(imports_of(db.store, manifest))
+    return f"(SELECT * EXCLUDE ({_BOOKKEEPING[view]}) FROM {rows})" if view in _BOOKKEEPING else rows
+
+
+def _corrected(db: Database, manifest: Manifest, rows: str, keep_skipped: bool) -> str:
+    corrections = manifest.select("corrections")
+    return corrected_images(rows, db.scan("corrections", corrections), keep_skipped) if corrections else rows
+
+
+def _bins(bins: str, rejects: str) -> str:
+    """A stored bin whose files are now damaged shows as failed. It keeps the rows of the copy that was whole."""
+    return f"""(
+        SELECT b.* EXCLUDE (hdr_source, adc_source, stamp, digest) REPLACE (
+            if(fault IS NULL OR status = 'skipped', status, 'failed') AS status,
+            if(status = 'skipped', reason, coalesce(fault, reason)) AS reason)
+        FROM {bins} b LEFT JOIN (SELECT bin_id, min(reason) AS fault FROM {rejects} WHERE kind = 'bin' GROUP BY ALL)
+        USING (bin_id))"""
+
+
+def _recounted(db: Database, manifest: Manifest) -> str | None:
+    """Counts straight from the scores, for a store whose own are of an earlier format."""
+    if not is_outdated(manifest) or not manifest.current_bank:
+        return None
+    parts = [files for raw in (True, False) if (files := manifest.select("scores", manifest.current_bank, raw))]
+    return counts_sql(db, parts, verdicts(db, manifest, manifest.current_bank)) if parts else no_rows("counts")
+
+
+def _imports(records: dict[str, ImportRecord]) -> str:
+    names = ("kind", "source", "time", "rows")
+    columns = {
+        f'"{name}"': [getattr(one, name) and str(getattr(one, name)) for one in records.values()] for name in names
+    }
+    texts = text_table({"import_id": records, **columns})
+    return f'(SELECT * REPLACE (time::TIMESTAMP AS time, "rows"::BIGINT AS "rows") FROM {texts})'
+
+
+def define_views(db: Database, manifest: Manifest, *views: str) -> None:
+    db.define(**{view: view_sql(db, manifest, view) for view in views})
+
+
+def scores_between(db: Database, manifest: Manifest, bank: str, first: date, last: date) -> str:
+    """A bank's scores on these days and those between, reading no other files."""
+    start, end = first.isoformat(), (last + timedelta(days=1)).isoformat()
+    files, corrections = manifest.select("scores", bank), manifest.select("corrections")
+    corrected = db.scan("corrections", corrections)
+    within = f"time >= '{start}' AND time < '{end}'"
+    moved_in = db.table(f"SELECT bin_id FROM {corrected} WHERE {within}")["bin_id"].to_pylist() if corrections else []
+    holding = set(covering(files, (found.time for text in moved_in if (found := parse_bin_id(text)))))
+    rows = db.scan("scores", [f for f in files if f in holding or (start <= (f.last or "") and (f.first or "") < end)])
+    rows = f"(FROM {_corrected(db, manifest, rows, keep_skipped=False)} WHERE {within})"
+    return with_verdicts(rows, verdicts(db, manifest, bank))

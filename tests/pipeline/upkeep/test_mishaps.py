@@ -1,0 +1,8 @@
+import pytest
+
+from tests.support.mishaps import trial
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_any_sequence_ends_in_the_views_of_one_clean_run(seed, tmp_path):
+    trial(tmp_path, seed)
