@@ -15,10 +15,10 @@ import planktonray
 from benchmarks.common import DATA, VIT_S, show
 from planktonray.arrays import unit_rows
 from planktonray.cluster.session import Cluster
-from planktonray.detectors.metrics import Cell, measure
+from planktonray.detectors.measuring.metrics import Cell, measure
+from planktonray.detectors.measuring.trials import Trial, run_trial, unknown_scores, with_folds
 from planktonray.detectors.sample import TEST, TRAIN
 from planktonray.detectors.settings import Settings
-from planktonray.detectors.trials import Trial, run_trial, unknown_scores, with_folds
 from planktonray.features.encoders import compact
 from planktonray.features.encoders.interface import build_encoder
 from planktonray.features.vit.pooling import pool, taps

@@ -119,7 +119,8 @@ def group(folder, days=50, onset=36):
     name, opened = planktonray.train(store), Store(store)
     bank = load_bank(opened, opened.manifest(), name)
     x = scored_vectors(opened, opened.manifest(), name, pa.table({"image_id": ids}))
-    (nearest, scores), placed, classes = bank.predict(x), bank.space.transform(x), len(bank.model.classes)
+    found = bank.predict(x, np.array([image.size for image in (*known, *chain(*strangers.values()))], np.float32))
+    nearest, scores, placed, classes = found.nearest, found.margins, bank.space.transform(x), len(bank.model.classes)
 
     def episodes(stream):
         """Every stream holds the same images, so they are embedded once and given to the rule directly."""

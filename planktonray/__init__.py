@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from planktonray.api.demonstration import demo
-    from planktonray.api.measuring import evaluate, sweep
+    from planktonray.api.measuring import audit, evaluate, sweep
     from planktonray.api.monitoring import alerts, alerts_from_counts, report
     from planktonray.api.queries import files, sql, sql_stream, status, verify
     from planktonray.api.review import compare_banks, export, label, metadata, rank, similar
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 # Each loads on first use. That keeps queries quick, and `features` usable on a host without Ray or DuckDB.
 _MODULES = {
     "api.demonstration": "demo",
-    "api.measuring": "evaluate sweep",
+    "api.measuring": "audit evaluate sweep",
     "api.monitoring": "alerts alerts_from_counts report",
     "api.queries": "files sql sql_stream status verify",
     "api.review": "compare_banks export label metadata rank similar",

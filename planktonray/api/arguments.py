@@ -106,16 +106,20 @@ def request(
             raise InputError(f"{source.location} does not exist.")
     if weights and not os.path.isfile(absolute(weights)):
         raise InputError(f"The weights file {weights} does not exist.")
-    selection = Selection(_bound(since, False), _bound(until, True), tuple(map(_instrument, names(instruments))))
+    wanted = selection(since, until, instruments)
     skipped = None if skip_folders is None else tuple(name.lower() for name in names(skip_folders))
     return Request(
         sources,
         absolute(weights) if weights else None,
-        selection,
+        wanted,
         skipped,
         resources or Resources(),
         confirm_removal=confirm_removal,
     )
+
+
+def selection(since: str | date | None, until: str | date | None, instruments: Names) -> Selection:
+    return Selection(_bound(since, False), _bound(until, True), tuple(map(_instrument, names(instruments))))
 
 
 def _bound(given: str | date | None, is_end: bool) -> datetime | None:

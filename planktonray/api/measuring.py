@@ -1,20 +1,29 @@
-"""Measuring banks: `evaluate` and `sweep`."""
+"""Measuring banks: `evaluate`, `sweep` and `audit`."""
 
 from collections.abc import Sequence
+from datetime import date
 from statistics import fmean
 from typing import Unpack
+
+import pyarrow as pa
 
 from planktonray import defaults
 from planktonray.api import arguments
 from planktonray.api.arguments import BankOptions, Names, TrainOptions, Years, job, split_options
 from planktonray.cluster.session import ClusterOptions
 from planktonray.detectors.settings import SWEPT_DETECTORS
+from planktonray.errors import InputError
+from planktonray.pipeline.audits.draw import AuditPlan, draw_audit
+from planktonray.pipeline.audits.results import refresh_audits
+from planktonray.pipeline.banks import find_bank
 from planktonray.pipeline.extract.stage import extract
 from planktonray.pipeline.labels.sampling import with_label_map
 from planktonray.pipeline.request import Request
+from planktonray.pipeline.scoring.stage import score
 from planktonray.pipeline.training import evaluate as evaluating
 from planktonray.pipeline.training import sweep as sweeping
 from planktonray.pipeline.training.evaluate import EvaluationConfig
+from planktonray.pipeline.training.measure_bank import measure_bank
 from planktonray.pipeline.training.train import plan_training
 from planktonray.records import Location, Row
 
@@ -22,6 +31,7 @@ from planktonray.records import Location, Row
 def evaluate(
     store: Location,
     *,
+    bank: str | None = None,
     features: str | None = None,
     years: Years = None,
     across_years: bool = False,
@@ -31,12 +41,19 @@ def evaluate(
     label_map: Location | None = None,
     **options: Unpack[TrainOptions],
 ) -> Row:
-    """Fit a bank and measure it on the test images.
+    """Fit a bank and measure it on the test images, or measure the stored `bank` at its own thresholds.
 
     The result holds the averages, and under `classes` the rows behind them. Across years it holds such
     a result for each cell under `cells`, and their means.
     """
     settings, where = split_options(options, BankOptions, ClusterOptions)
+    if bank:
+        if features or years or across_years or unknown or label_map or any(v is not None for v in settings.values()):
+            raise InputError("A stored bank is measured as it is, so --bank takes no settings.")
+        with job(store, where) as (writer, cluster):
+            name = find_bank(writer.manifest, bank)
+            extract(writer, cluster, writer.manifest.banks[name].feature_set, Request())
+            return measure_bank(writer, cluster, name)
     config = EvaluationConfig(arguments.names(unknown), folds, refit_projection)
     with job(store, where) as (writer, cluster):
         plan = plan_training(writer.manifest, features, arguments.years(years), settings)
@@ -75,3 +92,23 @@ def sweep(
         for plan in plans:
             extract(writer, cluster, plan.feature_set, Request())
         return sweeping.sweep(writer, cluster, plans, grid, EvaluationConfig((), folds, refit_projection))
+
+
+def audit(
+    store: Location,
+    *,
+    site: str | None = None,
+    since: str | date | None = None,
+    until: str | date | None = None,
+    size: int = defaults.AUDIT_SIZE,
+    seed: int = defaults.SEED,
+    **where: Unpack[ClusterOptions],
+) -> pa.Table:
+    """Draw a random sample for an expert: `audit_id`, `position` and `image_id`, in the order to work in."""
+    plan = AuditPlan(arguments.selection(since, until, site or ()), size, seed)
+    with job(store, where) as (writer, cluster):
+        bank = find_bank(writer.manifest, None)
+        score(writer, cluster, bank)
+        name = draw_audit(writer, bank, plan)
+        refresh_audits(writer)
+        return writer.read("audit_images", name, ["audit_id", "position", "image_id"])

@@ -13,8 +13,9 @@ from planktonray.cluster.session import Cluster, ClusterOptions
 from planktonray.errors import InputError
 from planktonray.features.recipes import members
 from planktonray.outputs.class_scores import export_class_scores
-from planktonray.outputs.exports import export_ecotaxa, export_images
+from planktonray.outputs.exports import export_ecotaxa, export_folder, export_images
 from planktonray.outputs.rankings import rankings
+from planktonray.pipeline.audits.results import refresh_audits
 from planktonray.pipeline.banks import find_bank
 from planktonray.pipeline.feature_sets import find_feature_set
 from planktonray.pipeline.labels.imports import import_labels
@@ -22,7 +23,7 @@ from planktonray.pipeline.metadata import import_corrections
 from planktonray.pipeline.pixels import Archive
 from planktonray.pipeline.similar import find_similar
 from planktonray.records import Imported, Location
-from planktonray.sources.locations import absolute, is_inside
+from planktonray.sources.locations import absolute
 from planktonray.sources.tables.label_files import plain_image_id, read_labels
 from planktonray.sources.tables.metadata import read_metadata
 from planktonray.store.sql import query
@@ -45,14 +46,18 @@ def label(store: Location, sources: Locations) -> list[Imported]:
     """Import labels from CSV tables, manual `.mat` files and EcoTaxa exports: all of them, or on an error none."""
     given = [(read_labels(location), location) for location in arguments.locations(sources)]
     with writing(Store(store)) as writer:
-        return [import_labels(writer, labels, location) for labels, location in given]
+        done = [import_labels(writer, labels, location) for labels, location in given]
+        refresh_audits(writer)
+        return done
 
 
 def metadata(store: Location, table: Location) -> Imported:
     """Import corrected times and volumes and skip flags from the Dashboard's metadata table."""
     rows = read_metadata(absolute(table))
     with writing(Store(store)) as writer:
-        return import_corrections(writer, rows, absolute(table))
+        done = import_corrections(writer, rows, absolute(table))
+        refresh_audits(writer)
+        return done
 
 
 def similar(
@@ -96,14 +101,11 @@ def export(
     archives: Locations = (),
 ) -> Exported:
     """`images` and `ecotaxa` take a query for image_id (default: the anomalies), `h5` one for bin_id (default: all)."""
-    opened, target = Store(store), absolute(output)
+    opened = Store(store)
     manifest = opened.manifest()
     if form not in ("images", "ecotaxa", "h5"):
         raise InputError("The format is images, ecotaxa or h5.")
-    if inside := [source for source in manifest.sources if is_inside(target, source) and form != "h5"]:
-        raise InputError(
-            f"{target} is inside the source {inside[0]}, where the next run would read it. Export elsewhere."
-        )
+    target = absolute(output) if form == "h5" else export_folder(manifest, output)
     with query.select(
         opened, select or ("FROM bins WHERE images > 0 AND status <> 'skipped'" if form == "h5" else _ANOMALIES)
     ) as selection:

@@ -17,7 +17,6 @@ from planktonray.api.monitoring import count_as_shown, report, use_rules
 from planktonray.api.upkeep import optimize
 from planktonray.cluster.session import Cluster, ClusterOptions
 from planktonray.cluster.sizing import Resources
-from planktonray.pipeline import score as scoring
 from planktonray.pipeline.banks import find_bank
 from planktonray.pipeline.catch_up import Run, catch_up
 from planktonray.pipeline.extract import estimate as estimating
@@ -26,6 +25,7 @@ from planktonray.pipeline.extract.estimate import Estimate
 from planktonray.pipeline.extract.stage import Extraction
 from planktonray.pipeline.feature_sets import find_feature_set
 from planktonray.pipeline.inventory.sync import with_known_sources
+from planktonray.pipeline.scoring import stage as scoring
 from planktonray.pipeline.training.train import plan_training
 from planktonray.records import Location
 from planktonray.sources.locations import absolute

@@ -23,8 +23,10 @@ from planktonray.pipeline.request import Request
 from planktonray.pipeline.training import retrain as retraining
 from planktonray.pipeline.training import train as training
 from planktonray.pipeline.training import tune as tuning
+from planktonray.pipeline.training.borrow import borrow_backbone
 from planktonray.pipeline.training.retrain import Retraining, RetrainPlan
 from planktonray.records import Location, Row
+from planktonray.store.storage import Store
 
 
 def train(
@@ -78,15 +80,24 @@ def tune(
     minutes: float = defaults.TUNE_MINUTES,
     max_per_class: int = defaults.TUNE_MAX_PER_CLASS,
     seed: int = defaults.SEED,
+    unlabelled: int = 0,
+    from_store: Location | None = None,
     label_map: Location | None = None,
     resources: Resources | None = None,
     **where: Unpack[ClusterOptions],
 ) -> Row:
-    """Fine-tune the backbone of `features` on the store's labels, and publish it as the feature set `name`."""
+    """Fine-tune the backbone of `features` on the store's labels, and publish it as the feature set `name`.
+
+    With `from_store`, copy that store's tuned set `name` instead.
+    """
     request = arguments.request(store, (), labels, weights, resources=resources)
     withheld, span = arguments.names(unknown), arguments.years(years)
-    plan = tuning.TunePlan(name, features, request.weights, withheld, span, epochs, minutes, max_per_class, seed)
-    with job(store, where, create=bool(request.sources)) as (writer, cluster):
+    plan = tuning.TunePlan(
+        name, features, request.weights, withheld, span, epochs, minutes, max_per_class, seed, unlabelled
+    )
+    with job(store, where, create=bool(request.sources or from_store)) as (writer, cluster):
         sync_sources(writer, replace(request, label_map=arguments.label_map(label_map)))
         writer.commit()
+        if from_store:
+            return borrow_backbone(writer, Store(from_store), name)
         return tuning.tune(writer, cluster, plan, request.resources)

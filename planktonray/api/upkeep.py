@@ -6,9 +6,11 @@ from planktonray import defaults
 from planktonray.api import arguments
 from planktonray.api.arguments import Locations, Names, job
 from planktonray.cluster.session import ClusterOptions
-from planktonray.errors import require
+from planktonray.errors import InputError
 from planktonray.pipeline.alerts.stage import update_alerts
+from planktonray.pipeline.audits.results import refresh_audits
 from planktonray.pipeline.banks import find_bank, make_current
+from planktonray.pipeline.scoring.adjust import adjust
 from planktonray.pipeline.upkeep import optimize as optimizing
 from planktonray.pipeline.upkeep import remove as removing
 from planktonray.pipeline.upkeep import repair as repairing
@@ -42,22 +44,18 @@ def remove(
     bank: Names = (),
     features: Names = (),
     import_id: Names = (),
+    audit: Names = (),
     dry_run: bool = False,
     **where: Unpack[ClusterOptions],
 ) -> Removal:
     """Take things back: all of them, or on an error none. `role` is `archive` or `labels`, and limits `source`."""
     sources = tuple(dict.fromkeys(arguments.locations(source)))
-    banks, feature_sets, imports = (
-        tuple(dict.fromkeys(arguments.names(given))) for given in (bank, features, import_id)
-    )
-    require(
-        {
-            "Name a source, bank, feature set or import to remove.": sources or banks or feature_sets or imports,
-            "A role is `archive` or `labels`, and needs a source.": not role
-            or (sources and role in ("archive", "labels")),
-        }
-    )
-    targets = Targets(sources, role, banks, feature_sets, imports)
+    named = [tuple(dict.fromkeys(arguments.names(given))) for given in (bank, features, import_id, audit)]
+    if not (sources or any(named)):
+        raise InputError("Name a source, bank, feature set, import or audit to remove.")
+    if role and not (sources and role in ("archive", "labels")):
+        raise InputError("A role is `archive` or `labels`, and needs a source.")
+    targets = Targets(sources, role, *named)
     if dry_run:
         (opened := Store(store)).manifest()
         with writer_for_dry_run(opened) as writer:
@@ -65,7 +63,9 @@ def remove(
     with job(store, where) as (writer, cluster):
         removal = removing.remove(writer, targets)
         if writer.manifest.select("banks", removal.current_bank or ""):
+            adjust(writer, cluster, str(removal.current_bank))
             update_alerts(writer, cluster.map)
+        refresh_audits(writer)
         return removal
 
 

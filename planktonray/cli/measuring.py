@@ -1,5 +1,6 @@
-"""evaluate and sweep."""
+"""evaluate, sweep and audit."""
 
+import sys
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -8,13 +9,15 @@ from typer import BadParameter, Option
 import planktonray
 from planktonray import defaults
 from planktonray.cli import options as o
-from planktonray.cli.app import command
+from planktonray.cli.app import command, exit_if_failed
 from planktonray.detectors.settings import SWEPT_DETECTORS
+from planktonray.log import log
 
 
 @command
 def evaluate(
     store: o.Store,
+    bank: Annotated[str | None, Option(metavar="NAME", help="Measure this bank, at its own thresholds.")] = None,
     features: o.Features = None,
     across_years: Annotated[
         bool, Option("--across-years", help="Train on each year, test on it and each later one.")
@@ -34,6 +37,7 @@ def evaluate(
 
     result = planktonray.evaluate(
         store,
+        bank=bank,
         features=features,
         across_years=across_years,
         years=years,
@@ -81,6 +85,32 @@ def sweep(
         **given,
     )
     print(to_json(results, 2) if json else sweep_text(results))
+
+
+@command
+def audit(
+    store: o.Store,
+    site: Annotated[str | None, Option("--site", "--instrument", help="Such as IFCB114, if there are several.")] = None,
+    since: o.Since = None,
+    until: o.Until = None,
+    size: Annotated[int, Option(help="Images to draw.")] = defaults.AUDIT_SIZE,
+    seed: Annotated[int, Option(help="Another seed draws another audit.")] = defaults.SEED,
+    output: Annotated[str | None, Option(metavar="DIR", help="Write the images and the table here.")] = None,
+    *,
+    where: o.Cluster,
+) -> None:
+    """Draw a random sample for an expert to check, as a table to fill in and give to `label`."""
+    from planktonray.outputs.audit_sheets import write_audit_folder, write_audit_table
+
+    drawn = planktonray.audit(store, site=site, since=since, until=until, size=size, seed=seed, **vars(where))
+    unread = write_audit_folder(store, drawn, output) if output else ()
+    if not output:
+        write_audit_table(drawn, sys.stdout.buffer)
+    log.info(
+        f"{drawn['audit_id'][0]} has {len(drawn):,} images. Label them in this order, passing over none, and give "
+        "the table to `planktonray label`. The abundances view then has the result."
+    )
+    exit_if_failed(unread)
 
 
 def _numbers(texts: list[str] | None, kind: Callable[[str], Any]) -> list[Any]:

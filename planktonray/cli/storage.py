@@ -81,14 +81,15 @@ def remove(
     bank: Annotated[list[str] | None, Option(metavar="NAME", help="A bank, with its scores and alerts.")] = None,
     features: Annotated[list[str] | None, Option(metavar="NAME", help="A feature set that no bank uses.")] = None,
     import_id: Annotated[list[str] | None, Option("--import", metavar="ID", help="One of the imports view.")] = None,
+    audit: Annotated[list[str] | None, Option(metavar="ID", help="An audit, without its verdicts.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would go; change nothing.")] = False,
     *,
     where: o.Cluster,
 ) -> None:
-    """Take back a source, bank, feature set or import. Each option can be repeated."""
+    """Take back a source, bank, feature set, import or audit. Each option can be repeated."""
     from planktonray.outputs.status import removal_text
 
-    named = {"source": source, "bank": bank, "features": features, "import_id": import_id}
+    named = {"source": source, "bank": bank, "features": features, "import_id": import_id, "audit": audit}
     given: dict[str, Any] = {name: values for name, values in named.items() if values} | vars(where)
     print(removal_text(planktonray.remove(store, role=role, dry_run=dry_run, **given), dry_run))
 

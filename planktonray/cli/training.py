@@ -88,6 +88,13 @@ def tune(
     schedule: o.Schedule,
     max_per_class: Annotated[int, Option(help="Training images drawn from each class.")] = defaults.TUNE_MAX_PER_CLASS,
     seed: Annotated[int, Option(help="Seed of everything random.")] = defaults.SEED,
+    unlabelled: Annotated[
+        int,
+        Option(help="Also learn from this many archive images for each labelled one, under their predicted classes."),
+    ] = 0,
+    from_store: Annotated[
+        str | None, Option("--from", metavar="STORE", help="Copy the tuned set of this name from another store.")
+    ] = None,
     label_map: o.LabelMap = None,
     workers: Annotated[int | None, Option(help="Default: one on CPUs, else as many GPUs as help.")] = None,
     threads: Annotated[int | None, Option(help="CPUs for each worker.")] = None,
@@ -108,6 +115,8 @@ def tune(
         years=years,
         max_per_class=max_per_class,
         seed=seed,
+        unlabelled=unlabelled,
+        from_store=from_store,
         label_map=label_map,
         resources=planktonray.Resources(workers, threads, gpus),
         **vars(schedule),

@@ -10,7 +10,9 @@ from planktonray.detectors.sample import Arrays, Part, TrainingSplit
 from planktonray.detectors.settings import Settings
 from planktonray.records import Array, TaskMap
 
-Scorer = Callable[[Array], Array]  # (images, values) to (images, classes); higher is more typical
+# From (images, values) to (images, classes), where higher is more typical. A detector may also stack further such
+# terms after its scores, as (terms, images, classes). Class probabilities are then fitted to all of them.
+Scorer = Callable[[Array], Array]
 
 
 @dataclass(frozen=True, eq=False)

@@ -42,9 +42,14 @@ class Model:
         own = [arrays["unit"][0] for arrays in self.fitted.per_class if "unit" in arrays]
         return np.array(own or [1] * len(self.classes))
 
-    def scores(self, x: Array) -> Array:
+    def terms(self, x: Array) -> Array:
+        """(terms, images, classes). The first term is the score."""
         batches = (x[start : start + _BATCH].astype(np.float32) for start in range(0, len(x), _BATCH))
-        return np.concatenate([*map(self._scorer, batches)] or [np.empty((0, len(self.classes)))])
+        parts = [np.array(self._scorer(batch), copy=None, ndmin=3) for batch in batches]
+        return np.concatenate(parts or [np.empty((1, 0, len(self.classes)), np.float32)], 1)
+
+    def scores(self, x: Array) -> Array:
+        return np.concatenate([self.terms(part)[0] for part in np.array_split(x, len(x) // (8 * _BATCH) + 1)])
 
     def nearest(self, x: Array) -> tuple[Array, Array]:
         """The best class and its score."""

@@ -22,6 +22,10 @@ class Sample:
     classes: list[str]
     tuned_classes: tuple[int, ...] = ()  # classes that the backbone was tuned on, which can never count as unknown
     widths: tuple[int, ...] = ()  # of the fused feature sets, which stand side by side in `x`
+    sizes: Array | None = None  # (images, 2): width and height
+
+    def sizes_of(self, rows: Array) -> Array:
+        return np.full((len(self.y), 2), np.nan)[rows] if self.sizes is None else self.sizes[rows]
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +39,10 @@ class Part:
     @property
     def x(self) -> Array:
         return self.sample.x[self.rows].astype(np.float32, copy=False)
+
+    @property
+    def sizes(self) -> Array:
+        return self.sample.sizes_of(self.rows)
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,11 +15,12 @@ class Kind:
     fewest_classes: int = 1
     fuses: bool = False  # several feature sets
     fixed_scale: bool = False  # a class's scores do not depend on the other classes
+    uses_sizes: bool = True  # in its bank
     score_name: str = "class_score"
 
 
 def _paper(name: str) -> Kind:
-    return Kind(f"one_class:{name}", ("contamination", "components"), fixed_scale=True)
+    return Kind(f"one_class:{name}", ("contamination", "components"), fixed_scale=True, uses_sizes=False)
 
 
 KINDS = {

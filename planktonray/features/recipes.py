@@ -17,8 +17,10 @@ class Recipe:
     images_worth_ray: int = 6000  # fewer are done sooner than Ray has started
 
 
+_DINO = "vit_small_patch14_dinov2.lvd142m"
 RECIPES = {
-    "compact": Recipe("compact:build", "vit_small_patch14_dinov2.lvd142m"),
+    "compact": Recipe("compact:build", _DINO),
+    "turned": Recipe("turned:build", _DINO, images_worth_ray=1500),
     "paper": Recipe("paper:build", "vit_large_patch16_224.augreg_in21k", images_worth_ray=200),
     "ltp": Recipe("descriptors:build", width=7680),
     "fisher": Recipe("descriptors:build", width=38400, has_codebook=True),

@@ -6,32 +6,30 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import scipy
 
-from planktonray.detectors.bank import Bank
+from planktonray.detectors.bank import Bank, Prediction
 from planktonray.errors import InputError
 from planktonray.outputs.results import replacing
 from planktonray.pipeline.banks import load_bank
-from planktonray.pipeline.vectors import bank_vectors, files_holding
-from planktonray.records import UNCLASSIFIED, Array
+from planktonray.pipeline.vectors import files_holding, predict_stored
+from planktonray.records import ANOMALY, UNCLASSIFIED, Array
 from planktonray.sources.ids import BinId, parse_bin_id
 from planktonray.sources.locations import resolve
 from planktonray.store.manifest import Manifest
 from planktonray.store.sql.database import connect
-from planktonray.store.sql.verdicts import verdicts
+from planktonray.store.sql.verdicts import verdicts, with_verdicts
 from planktonray.store.storage import Store
-from planktonray.store.writer import among, now
+from planktonray.store.writer import now
 
-_BINS_AT_ONCE = 20
+_BINS_AT_ONCE, _STEEPNESS = 20, 3
 
 
 def export_class_scores(store: Store, manifest: Manifest, name: str, bin_ids: Sequence[str], folder: str) -> int:
     """A file for each of these raw bins that the bank has scored. Returns their number."""
     bank, written = load_bank(store, manifest, name), 0
-    with connect(store) as db:
-        given = db.table(f"FROM {verdicts(db, manifest, name)}")
-    for bin_id, rows, vectors in _bins(store, manifest, name, bin_ids):
-        said = given["verdict"].take(pc.index_in(rows["image_id"], given["image_id"])).to_pylist()
-        classes, scores = _with_verdicts(bank.model.classes, shares(bank, vectors), said)
+    for bin_id, rows, scores in _bins(store, manifest, name, bank, bin_ids):
+        classes, scores = _with_final_classes(bank.model.classes, scores, rows)
         day = f"D{bin_id.time:%Y_%j}" if bin_id.text.startswith("IFCB") else f"D{bin_id.time:%Y%m%d}"
         fs, path = resolve(target := f"{folder}/D{bin_id.time:%Y}/{day}")
         fs.makedirs(path, exist_ok=True)
@@ -42,45 +40,53 @@ def export_class_scores(store: Store, manifest: Manifest, name: str, bin_ids: Se
 
 
 def _bins(
-    store: Store, manifest: Manifest, bank: str, bin_ids: Sequence[str]
+    store: Store, manifest: Manifest, name: str, bank: Bank, bin_ids: Sequence[str]
 ) -> Iterator[tuple[BinId, pa.Table, Array]]:
     found = sorted(filter(None, map(parse_bin_id, set(bin_ids))), key=lambda bin_id: bin_id.time)
-    for start in range(0, len(found), _BINS_AT_ONCE):
-        batch = {bin_id.text: bin_id for bin_id in found[start : start + _BINS_AT_ONCE]}
-        files = [file for file in files_holding(manifest, "scores", bank, batch) if file.raw]
-        rows = store.read("scores", files, ["image_id", "bin_id", "time"])
-        rows = rows.filter(among(rows["bin_id"], batch))
-        vectors, has_vector = bank_vectors(store, manifest, bank, rows)
-        if not has_vector.all():
-            lacking = rows["bin_id"][int(has_vector.argmin())]
-            raise InputError(f"The vectors of {lacking} are lost. `planktonray run` makes them again.")
-        numbers = pc.replace_substring_regex(rows["image_id"], "^.*_", "").cast(pa.int32()).to_numpy()
-        rows = rows.append_column("roi", pa.array(numbers))
-        for text, bin_id in batch.items():
-            own = np.flatnonzero(pc.equal(rows["bin_id"], text).to_numpy())
-            if len(own := own[np.argsort(numbers[own])]):
-                yield bin_id, rows.take(own), vectors[own]
+    days = store.read_all(manifest, "compositions", name).to_pylist()
+    weights = {(row["instrument"], row["day"]): np.array(row["weights"]) for row in days}
+    with connect(store) as db:
+        given = db.create(f"FROM {verdicts(db, manifest, name)}")
+        for start in range(0, len(found), _BINS_AT_ONCE):
+            batch = {bin_id.text: bin_id for bin_id in found[start : start + _BINS_AT_ONCE]}
+            files = [file for file in files_holding(manifest, "scores", name, batch) if file.raw]
+            rows = db.table(
+                f"""SELECT image_id, bin_id, time, class, verified, split_part(image_id, '_', -1)::INT AS roi
+                    FROM {with_verdicts(db.scan("scores", files), str(given))}
+                    WHERE list_contains($bins, bin_id) ORDER BY roi""",
+                bins=list(batch),
+            )
+            has_vector, prediction = predict_stored(store, manifest, name, bank, rows)
+            if not has_vector.all():
+                lacking = rows["bin_id"][int(has_vector.argmin())]
+                raise InputError(f"The vectors of {lacking} are lost. `planktonray run` makes them again.")
+            for text, bin_id in batch.items():
+                if len(own := np.flatnonzero(pc.equal(rows["bin_id"], text).to_numpy())):
+                    prior = weights.get((bin_id.instrument, bin_id.time.date()), np.ones(1))
+                    yield bin_id, rows.take(own), _shares(bank, prediction, own, prior)
 
 
-def shares(bank: Bank, vectors: Array) -> Array:
-    """Rows that sum to 1, with a last column that is the largest exactly for anomalies. They are no probabilities."""
-    scores = bank.model.scores(vectors).astype(np.float64)
-    nearest, best = scores.argmax(1), scores.max(1)
-    margin = bank.margin(nearest, best).clip(-30, 30)
-    margin = np.where(margin < 0, np.minimum(margin, -1e-9), margin)
-    weights = np.exp(np.column_stack([(scores - best[:, None]) / bank.spreads[nearest, None], -margin]))
-    return weights / weights.sum(1, keepdims=True)
+def _shares(bank: Bank, prediction: Prediction, rows: Array, prior: Array) -> Array:
+    """Rows that sum to 1: the classes' probabilities on that day, and a last column that grows below a score of 0."""
+    if prediction.log_probabilities is None:
+        logs = prediction.class_scores[rows] / bank.spreads[prediction.nearest[rows], None]
+    else:
+        logs = prediction.log_probabilities[rows] + np.log(prior)
+    logs = logs.astype(np.float64) - logs.max(1, keepdims=True)
+    return scipy.special.softmax(np.column_stack([logs, -_STEEPNESS * prediction.margins[rows].clip(-10, 10)]), 1)
 
 
-def _with_verdicts(classes: list[str], scores: Array, said: list[str | None]) -> tuple[list[str], Array]:
-    """A verdict scores 1. One that names no class of the bank adds a column."""
-    further = sorted({name for name in said if name} - set(classes))
-    scores = np.insert(scores, [len(classes)] * len(further), 0, axis=1) if further else scores
-    classes = classes + further
-    for row, name in enumerate(said):
-        if name:
-            scores[row] = np.arange(scores.shape[1]) == classes.index(name)
-    return classes, scores
+def _with_final_classes(classes: list[str], scores: Array, rows: pa.Table) -> tuple[list[str], Array]:
+    """The largest score is that of the view `scores`. A verdict scores 1, in a further column if the bank lacks it."""
+    final = rows["class"].to_pylist()
+    further = sorted(set(final) - {*classes, ANOMALY})
+    scores = np.hstack([scores[:, :-1], np.zeros((len(scores), len(further))), scores[:, -1:]])
+    place = {label: number for number, label in enumerate([*classes, *further, ANOMALY])}
+    every, winners = np.arange(len(scores)), np.array([place[label] for label in final])
+    scores[every, winners] = scores.max(1) * np.where(scores.argmax(1) == winners, 1, 1.01)
+    verified = rows["verified"].to_numpy()
+    scores[verified] = np.eye(len(place))[winners[verified]]
+    return classes + further, scores / scores.sum(1, keepdims=True)
 
 
 def _encode(bin_id: str, bank: str, classes: list[str], numbers: Array, scores: Array) -> bytes:
@@ -103,5 +109,5 @@ def _encode(bin_id: str, bank: str, classes: list[str], numbers: Array, scores: 
         )
         metadata = file.create_dataset("metadata", data=h5py.Empty("f"))
         metadata.attrs.update(version="v3", model_id=bank, timestamp=now().isoformat(), bin_id=bin_id)
-        metadata.attrs["note"] = "output_scores rank the classes; they are not probabilities"
+        metadata.attrs["note"] = "only the ratios between classes are probabilities, not the unclassified column"
     return buffer.getvalue()

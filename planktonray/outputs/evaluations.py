@@ -55,7 +55,7 @@ def evaluation_text(result: Row) -> str:
     )
     where = "Balanced threshold"
     if result["threshold"] is None:
-        where = "Monitoring threshold" if result["balanced_point"] is None else "Balanced point"
+        where = "Monitoring threshold" if result["balanced_point"] is None or result.get("bank") else "Balanced point"
     lines = [
         _table([*result["classes"], result | {"class": "(average)"}], *columns, "accepted", "caught"),
         f"\n{result['detector']} on {result['feature_set']}, with 95% intervals",

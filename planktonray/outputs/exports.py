@@ -11,13 +11,15 @@ from typing import Any
 
 import pyarrow as pa
 
+from planktonray.errors import InputError
 from planktonray.outputs.results import FORMULA, replacing
 from planktonray.pipeline.pixels import Archive
 from planktonray.pipeline.vectors import files_holding
-from planktonray.records import ANOMALY, Row
+from planktonray.records import ANOMALY, Location, Row
 from planktonray.sources.files.images import encode_png
 from planktonray.sources.ids import parse_name
-from planktonray.sources.locations import os_errors, resolve
+from planktonray.sources.locations import absolute, is_inside, os_errors, resolve
+from planktonray.store.manifest import Manifest
 from planktonray.store.sql.corrections import corrected_images
 from planktonray.store.sql.database import connect
 from planktonray.store.sql.query import require_column
@@ -38,6 +40,15 @@ def safe_name(text: str) -> str:
     plain = re.sub(r'[<>:"/\\|?*\x00-\x1f]', "_", text).strip(" .")[:80]
     reserved = re.fullmatch(r"con|prn|aux|nul|com\d|lpt\d", plain, re.IGNORECASE)
     return plain if plain == text and not reserved else f"{plain}_{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+
+
+def export_folder(manifest: Manifest, output: Location) -> str:
+    target = absolute(output)
+    if inside := [source for source in manifest.sources if is_inside(target, source)]:
+        raise InputError(
+            f"{target} is inside the source {inside[0]}, where the next run would read it. Export elsewhere."
+        )
+    return target
 
 
 def _with_pixels(selection: pa.RecordBatchReader, archive: Archive, unread: list[str]) -> Iterator[tuple[Row, Any]]:

@@ -44,6 +44,10 @@ def status_text(status: Status) -> str:
             f"{len(bank['classes'])} classes, {bank['scored']:,} images scored"
             for name, bank in status["banks"].items()
         ),
+        *(
+            f"Mismatch  {one['class']}: on {one['days']:,} days it won {one['images']:,} images that {one['reason']}"
+            for one in status["mismatches"]
+        ),
         f"Alerts    {status['alerts']:,}",
         f"Rejects   {status['failed']:,} failed, {status['warnings']:,} warnings",
         *(f"  {failure['source']}: {failure['reason']}" for failure in status["failures"]),

@@ -7,11 +7,12 @@ from planktonray.log import log
 from planktonray.pipeline.alerts.news import new_alerts
 from planktonray.pipeline.alerts.rows import Alert
 from planktonray.pipeline.alerts.stage import update_alerts
+from planktonray.pipeline.audits.results import refresh_audits
 from planktonray.pipeline.banks import make_current
 from planktonray.pipeline.extract.stage import Extraction, extract
 from planktonray.pipeline.inventory.sync import with_known_sources
 from planktonray.pipeline.request import Request
-from planktonray.pipeline.score import score
+from planktonray.pipeline.scoring.stage import score
 from planktonray.pipeline.training.train import Training, is_up_to_date, train, training_of
 from planktonray.store.writer import Writer
 
@@ -39,4 +40,5 @@ def catch_up(writer: Writer, cluster: Cluster, training: Training, request: Requ
         return Run(extraction, None, 0, [])
     scored = score(writer, cluster, bank)
     update_alerts(writer, cluster.map)
+    refresh_audits(writer)
     return Run(extraction, bank, scored, new_alerts(writer.store, writer.manifest))

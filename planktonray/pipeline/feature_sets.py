@@ -61,9 +61,13 @@ def encoder_factory(store: Store, manifest: Manifest, name: str, weights: str | 
     return EncoderFactory(name, store, weights, known.fingerprint if known else None, models[0] if models else b"")
 
 
-def publish_model(writer: Writer, name: str, entry: FeatureSet, model: File, seen: pa.ChunkedArray) -> None:
-    """`seen` are the ids that it learned from. They never validate or test a bank on this set."""
+def seen_images(ids: pa.ChunkedArray) -> pa.Table:
+    return pa.table({"image_id": ids, "digest": pa.nulls(len(ids), pa.string())})
+
+
+def publish_model(writer: Writer, name: str, entry: FeatureSet, model: File, seen: pa.Table) -> None:
+    """The images that it has `seen` never validate or test a bank on this set."""
     writer.swap([], [model])
-    writer.append("model_images", pa.table({"image_id": seen}), owner=name)
+    writer.append("model_images", seen, owner=name)
     writer.update(feature_sets=writer.manifest.feature_sets | {name: entry})
     writer.commit()

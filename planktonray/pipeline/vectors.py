@@ -9,10 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from planktonray.detectors.bank import Bank, Prediction
 from planktonray.features.recipes import members
 from planktonray.records import Array, TaskMap, serial_map
 from planktonray.sources.ids import parse_name
 from planktonray.store.manifest import File, Manifest, covering
+from planktonray.store.sql.database import connect
 from planktonray.store.storage import Store
 
 
@@ -68,12 +70,37 @@ def find_vectors(
 
 def bank_vectors(store: Store, manifest: Manifest, bank: str, rows: pa.Table) -> tuple[Array, Array]:
     """The same for the sets that a bank judges by. `rows` has image_id, and may have time to narrow the search."""
+    sets = members(manifest.banks[bank].feature_set)
+    return find_vectors(store, manifest, sets, rows["image_id"], _filing_times(rows))
+
+
+def _filing_times(rows: pa.Table) -> set[datetime | None]:
+    """An image is filed under the time in its id, even where the user has corrected that."""
     times = rows["time"].to_pylist() if "time" in rows.column_names else repeat(None)
-    # An image is filed under the time in its id, even where the user has corrected that.
-    filed = {time_in(image_id) or time for image_id, time in zip(rows["image_id"].to_pylist(), times, strict=False)}
-    return find_vectors(store, manifest, members(manifest.banks[bank].feature_set), rows["image_id"], filed)
+    return {time_in(image_id) or time for image_id, time in zip(rows["image_id"].to_pylist(), times, strict=False)}
 
 
 def scored_vectors(store: Store, manifest: Manifest, bank: str, rows: pa.Table) -> Array:
     """The vectors behind some of a bank's scores."""
     return bank_vectors(store, manifest, bank, rows)[0]
+
+
+def image_sizes(store: Store, manifest: Manifest, ids: pa.ChunkedArray, times: Collection[datetime | None]) -> Array:
+    """(images, 2) widths and heights, or NaN. The images are filed under `times`."""
+    dated = sorted(filter(None, times))
+    within = f"time BETWEEN '{dated[0]}' AND '{dated[-1]}'" if dated and None not in times else "true"
+    with connect(store) as db:
+        db.define(wanted=pa.table({"image_id": ids}))
+        images = db.scan("images", covering(manifest.select("images"), times))
+        rows = db.table(
+            f"SELECT image_id, width, height FROM {images} SEMI JOIN wanted USING (image_id) WHERE {within}"
+        )
+    found = rows.take(pc.index_in(ids, rows["image_id"]))
+    return np.stack([found[side].cast(pa.float32()).to_numpy() for side in ("width", "height")], 1)
+
+
+def predict_stored(store: Store, manifest: Manifest, name: str, bank: Bank, rows: pa.Table) -> tuple[Array, Prediction]:
+    """Which of these images have vectors, and what the bank makes of those."""
+    vectors, found = bank_vectors(store, manifest, name, rows)
+    sizes = image_sizes(store, manifest, rows["image_id"], _filing_times(rows))
+    return found, bank.predict(vectors[found], sizes[found])

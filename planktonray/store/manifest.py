@@ -53,6 +53,7 @@ class BankRecord:
     versions: dict[str, str]
     notes: list[str]
     digest: str  # of its settings and the images that it was fitted to
+    method: int = 1  # 2 has sizes and class probabilities
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,18 @@ class ImportRecord:
     time: str | None
     rows: int
     digest: str = ""  # of what it says
+
+
+@dataclass(frozen=True)
+class AuditRecord:
+    bank: str
+    site: str | None
+    starts: str | None  # days, as ISO text; None if its images have no time
+    ends: str | None
+    images: int  # that it was drawn from
+    ml: float | None  # that those were found in
+    label_map: dict[str, str | None]
+    digest: str  # of what was asked for
 
 
 @dataclass(frozen=True)
@@ -75,9 +88,10 @@ class Manifest:
     sources: dict[str, list[str]] = field(default_factory=dict)  # location -> "archive", "labels"
     settled: dict[str, str] = field(default_factory=dict)  # only settled.py reads and builds it
     imports: dict[str, ImportRecord] = field(default_factory=dict)  # oldest first
+    audits: dict[str, AuditRecord] = field(default_factory=dict)
     detached: tuple[str, ...] = ()  # sources whose absence the user has confirmed
     rejected_banks: tuple[str, ...] = ()  # rolled back or refused, so that `run` never adopts them
-    removed: tuple[str, ...] = ()  # names of banks and imports, which are not given out again
+    removed: tuple[str, ...] = ()  # names of banks, imports and audits, which are not given out again
     # Superseded file -> when. Readers of an earlier manifest may still need it.
     retired: dict[str, float] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)  # settings that later runs keep
@@ -140,6 +154,7 @@ def decode(data: bytes, location: str) -> Manifest:
         fields["feature_sets"] = {name: FeatureSet(**entry) for name, entry in fields["feature_sets"].items()}
         fields["banks"] = {name: BankRecord(**entry) for name, entry in fields["banks"].items()}
         fields["imports"] = {name: ImportRecord(**entry) for name, entry in fields.get("imports", {}).items()}
+        fields["audits"] = {name: AuditRecord(**entry) for name, entry in fields.get("audits", {}).items()}
         fields |= {name: tuple(fields.get(name, ())) for name in ("detached", "rejected_banks", "removed")}
         manifest = Manifest(**fields)
         if any(file.path.startswith("/") or ".." in file.path.split("/") for file in manifest.files):

@@ -22,7 +22,7 @@ _LABEL = {"image_id": TEXT, "label": TEXT, "split": TEXT, "origin": TEXT}
 _CORRECTION = {"bin_id": TEXT, "time": TIME, "ml_analyzed": REAL, "skip": FLAG, **_reals("latitude longitude depth")}
 
 # Table -> the format that last added columns to it. In older files those read as null.
-WIDENED = {"corrections": 3}
+WIDENED = dict.fromkeys(("corrections", "scores", "evaluations", "model_images"), 3)
 SCHEMAS = {
     "bins": _schema(
         bin_id=TEXT,
@@ -60,11 +60,36 @@ SCHEMAS = {
     "departed_files": _schema(image_id=TEXT, source=TEXT, digest=TEXT),
     "images": _schema(**_IMAGE, roi=INT, width=INT, height=INT, source=TEXT),
     "features": _schema(**_IMAGE, feature_set=TEXT, archive=FLAG, digest=TEXT, vector=pa.list_(pa.float16())),
-    "model_images": _schema(image_id=TEXT),
+    "model_images": _schema(image_id=TEXT, digest=TEXT),
     "labels": _schema(**_LABEL, bin_id=TEXT, year=INT),
     "label_imports": _schema(image_id=TEXT, label=TEXT, origin=TEXT, bin_id=TEXT, year=INT, recorded=TIME),
     "label_history": _schema(**_LABEL, recorded=TIME),
-    "scores": _schema(**_IMAGE, bank=TEXT, nearest_class=TEXT, score=pa.float32(), is_anomaly=FLAG),
+    "scores": _schema(
+        **_IMAGE,
+        bank=TEXT,
+        nearest_class=TEXT,
+        score=pa.float32(),
+        is_anomaly=FLAG,
+        estimate=TEXT,  # the class, once adjusted to its day; this and the rest are null under a bank of format 1 or 2
+        probability=pa.float32(),
+        size_deviation=pa.float32(),
+        evidence=pa.binary(),  # a byte for each class: four times the log of how much less likely it is than the best
+    ),
+    "compositions": _schema(instrument=TEXT, day=pa.date32(), state=TEXT, weights=pa.list_(REAL)),
+    "mismatches": _schema(bank=TEXT, instrument=TEXT, day=pa.date32(), **{"class": TEXT}, images=BIG, reason=TEXT),
+    "audit_images": _schema(audit_id=TEXT, position=INT, image_id=TEXT, stratum=INT, predicted_class=TEXT),
+    "audit_strata": _schema(stratum=INT, images=BIG, classes=pa.list_(TEXT), expected=pa.list_(REAL), verified=FLAG),
+    "abundances": _schema(
+        audit_id=TEXT,
+        site=TEXT,
+        **{"class": TEXT},
+        starts=pa.date32(),
+        ends=pa.date32(),
+        **_reals("per_ml per_ml_low per_ml_high images images_low images_high"),
+        verdicts=INT,
+        note=TEXT,
+    ),
+    "confusions": _schema(bank=TEXT, true_class=TEXT, predicted_class=TEXT, images=BIG, audit_id=TEXT, in_archive=REAL),
     "counts": _schema(
         bin_id=TEXT,
         time=TIME,
@@ -74,6 +99,7 @@ SCHEMAS = {
         images=BIG,
         predicted=BIG,
         verified=BIG,
+        unadjusted=BIG,  # images that their day's adjustment has not reached yet
         raw=FLAG,
         part=TEXT,
     ),
@@ -104,6 +130,7 @@ SCHEMAS = {
         **_reals("misclassified misclassified_low misclassified_high specificity specificity_low specificity_high"),
         **_reals("balanced_point auroc recall precision threshold accept accepted caught"),
         note=TEXT,
+        bank=TEXT,  # if a stored one was measured
     ),
     "alerts": _schema(
         alert_id=TEXT,

@@ -16,6 +16,7 @@ LABELS = Stage("labels")
 TRAINING = Stage("train")  # the files behind the labels, when the current bank was chosen
 CHOICE = Stage("choice")  # and what those files said
 ALERTS = Stage("alerts")
+AUDITS = Stage("audits")
 _IMAGES = "images "
 
 
@@ -31,6 +32,10 @@ def images(feature_set: str) -> Stage:
 def fusion(bank: str) -> Stage:
     """Scoring the images that lacked one of the fused vectors."""
     return Stage(f"fusion {bank}")
+
+
+def adjusting(bank: str, year: int | None) -> Stage:
+    return Stage(f"adjust {bank} {year}")
 
 
 def digest_of(*inputs: object) -> str:

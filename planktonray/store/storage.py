@@ -143,8 +143,8 @@ class Store:
                 file,
                 first.schema,
                 compression=dict.fromkeys(narrow, "zstd"),
-                use_dictionary=[name for name in narrow if name not in ("image_id", "score")],
-                write_statistics=narrow,
+                use_dictionary=[name for name in narrow if name not in ("image_id", "score", "evidence")],
+                write_statistics=[name for name in narrow if name != "evidence"],
                 write_batch_size=2**16,  # the default writes vectors at half the speed
             ) as writer:
                 for group in chain([first], groups):
@@ -176,7 +176,8 @@ class Store:
         with self.reading(file), self.open(file) as handle:
             parquet = pq.ParquetFile(handle)
             for group in range(parquet.num_row_groups):
-                rows = parquet.read_row_group(group, columns, use_threads=False)
+                held = columns and [name for name in columns if name in parquet.schema_arrow.names]
+                rows = parquet.read_row_group(group, held, use_threads=False)
                 yield _widened(rows, file.table, columns) if lacks_columns(file) else rows
 
     def open(self, file: File) -> BinaryIO:

@@ -12,15 +12,15 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import OneClassSVM
 
-from planktonray.detectors.bank import Bank, calibrate
+from planktonray.detectors.bank import Bank, set_thresholds
 from planktonray.detectors.kinds import ridge
-from planktonray.detectors.metrics import Cell, auroc, measure, wilson
+from planktonray.detectors.measuring.metrics import Cell, auroc, measure, wilson
+from planktonray.detectors.measuring.trials import Outcome, Trial, run_trial, with_folds
 from planktonray.detectors.model import fit_models
 from planktonray.detectors.projection import fit_projection, project
 from planktonray.detectors.sample import TEST, TRAIN, Sample, training_split
 from planktonray.detectors.settings import KINDS, Settings
 from planktonray.detectors.thresholds import balanced_threshold
-from planktonray.detectors.trials import Outcome, Trial, run_trial, with_folds
 from planktonray.records import serial_map
 
 WIDTH = 24
@@ -36,24 +36,33 @@ def blobs(sizes=(150, 150, 150), spreads=None, seed=0):
     return Sample(x.astype(np.float32), y, split, np.zeros(len(y), int), [f"c{i}" for i in range(len(sizes))])
 
 
+def unsized(x):
+    return np.full((len(x), 2), np.nan)
+
+
 def fit(sample, **settings):
     settings, split = Settings(**{"components": 8} | settings), training_split(sample)
-    return calibrate(fit_models(split, [settings], serial_map)[0], split, settings.accept)
+    return set_thresholds(fit_models(split, [settings], serial_map)[0], split, settings.accept)
 
 
 @pytest.mark.parametrize("detector", KINDS)
 def test_contract(detector):
     sample = blobs()
     bank, test = fit(sample, detector=detector), sample.split == TEST
-    nearest, margin = bank.predict(sample.x[test])
+    bank = bank.with_calibration(training_split(sample))
+    found = bank.predict(sample.x[test], unsized(sample.x[test]))
+    nearest, margin = found.nearest, found.margins
+    assert np.exp(found.log_probabilities[np.arange(test.sum()), sample.y[test]]).mean() > 0.7
     assert (nearest == sample.y[test]).mean() > 0.97
     assert (margin >= 0).mean() > 0.85
     strangers = blobs((0, 0, 0, 0, 50)).x
-    assert np.median(bank.predict(strangers)[1]) < np.median(margin)
+    assert np.median(bank.predict(strangers, unsized(strangers)).margins) < np.median(margin)
     stored = Bank.from_bytes(bank.to_bytes())
-    assert np.array_equal(stored.predict(sample.x[test])[1], margin)
-    assert np.array_equal(fit(sample, detector=detector).predict(sample.x[test])[1], margin)
-    assert stored.predict(sample.x[:0])[1].shape == (0,)
+    assert np.array_equal(stored.predict(sample.x[test], unsized(sample.x[test])).margins, margin)
+    assert np.array_equal(
+        fit(sample, detector=detector).predict(sample.x[test], unsized(sample.x[test])).margins, margin
+    )
+    assert stored.predict(sample.x[:0], unsized(sample.x[:0])).margins.shape == (0,)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +114,7 @@ def test_every_class_is_left_out_in_exactly_one_fold():
 def test_the_stated_share_is_accepted_and_a_loose_class_does_not_absorb_novelty(accept):
     sizes, spreads = (4000, 1500, 1500, 1500), (2.5, 1, 1, 0.7)
     bank, fresh = fit(blobs(sizes, spreads), accept=accept), blobs(sizes, spreads, seed=5)
-    accepted = bank.predict(fresh.x)[1] >= 0
+    accepted = bank.predict(fresh.x, unsized(fresh.x)).margins >= 0
     assert accepted.mean() == pytest.approx(accept, abs=0.025)
     assert accepted[fresh.y == 0].mean() > 1 - 2 * (1 - accept)
     assert (bank.predict(blobs((0,) * 4 + (30,) * 10).x)[1] < 0).mean() > 0.8
@@ -121,13 +130,15 @@ def test_landmarks_stand_in_for_a_large_training_set(monkeypatch):
 @pytest.mark.parametrize("detector", ["ridge", "ocsvm"])
 def test_a_single_class(detector):
     bank = fit(blobs((300,)), detector=detector)
-    assert (bank.predict(blobs((300,), seed=3).x)[1] >= 0).mean() > 0.85
-    assert (bank.predict(blobs((0, 50, 50)).x)[1] < 0).mean() > 0.9
+    assert (bank.predict(blobs((300,), seed=3).x, unsized(blobs((300,), seed=3).x)).margins >= 0).mean() > 0.85
+    assert (bank.predict(blobs((0, 50, 50)).x, unsized(blobs((0, 50, 50)).x)).margins < 0).mean() > 0.9
 
 
 def test_identical_images_do_not_break_a_fit():
     sample = blobs((20, 20))
-    assert np.isfinite(fit(replace(sample, x=sample.x[sample.y * 20])).predict(sample.x)[1]).all()
+    assert np.isfinite(
+        fit(replace(sample, x=sample.x[sample.y * 20])).predict(sample.x, unsized(sample.x)).margins
+    ).all()
 
 
 @given(SCORES, SCORES)

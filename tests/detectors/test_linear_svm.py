@@ -29,8 +29,8 @@ def test_the_planes_are_scikit_learns(sizes):
 
 def test_fusion_is_the_mean_of_the_posteriors():
     sample = blobs(spreads=[4] * 3)
-    fused = linear_svm.scorer(fitted(replace(sample, widths=(10, 14))))(sample.x)
-    parts = [linear_svm.scorer(fitted(replace(sample, x=x)))(x) for x in np.split(sample.x, [10], 1)]
+    fused = linear_svm.scorer(fitted(replace(sample, widths=(10, 14))))(sample.x)[0]
+    parts = [linear_svm.scorer(fitted(replace(sample, x=x)))(x)[0] for x in np.split(sample.x, [10], 1)]
     assert fused == pytest.approx(np.mean(parts, 0), abs=1e-6)
     assert fused.min() >= 0 and fused.sum(1) == pytest.approx(1, abs=1e-5)
 
@@ -38,4 +38,4 @@ def test_fusion_is_the_mean_of_the_posteriors():
 def test_posteriors_come_from_held_out_folds():
     """Noise in many dimensions is separable, but must not look certain."""
     noise = np.random.default_rng(0).normal(size=(450, 600)).astype(np.float32)
-    assert linear_svm.scorer(fitted(replace(blobs(), x=noise)))(noise).max(1).mean() < 0.55
+    assert linear_svm.scorer(fitted(replace(blobs(), x=noise)))(noise)[0].max(1).mean() < 0.55

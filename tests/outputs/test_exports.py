@@ -71,9 +71,7 @@ def test_the_largest_class_score_is_our_verdict(site, class_files):
                 f"{path.name[:-9]}_{number:05d}": name
                 for number, name in zip(file["roi_numbers"], winners, strict=True)
             }
-    assert verdicts == dict(
-        rows(site.store, "SELECT image_id, if(is_anomaly, 'unclassified', nearest_class) FROM scores")
-    )
+    assert verdicts == dict(rows(site.store, "SELECT image_id, replace(class, 'anomaly', 'unclassified') FROM scores"))
     assert "unclassified" in verdicts.values()
 
 

@@ -13,7 +13,7 @@ import planktonray
 from planktonray.pipeline.banks import load_bank
 from planktonray.pipeline.feature_sets import encoder_factory
 from planktonray.pipeline.pixels import Archive
-from planktonray.pipeline.vectors import scored_vectors
+from planktonray.pipeline.vectors import predict_stored
 from planktonray.store.manifest import FORMAT
 from planktonray.store.storage import Store
 from tests.support.release_store import every_view
@@ -38,7 +38,7 @@ def test_a_released_store_opens_whole_and_takes_new_work(number, tmp_path):
     opened = Store(store)
     for name in (manifest := opened.manifest()).banks:
         stored = planktonray.sql(store, f"FROM all_scores WHERE bank = '{name}'")
-        _, scores = load_bank(opened, manifest, name).predict(scored_vectors(opened, manifest, name, stored))
+        scores = predict_stored(opened, manifest, name, load_bank(opened, manifest, name), stored)[1].margins
         assert len(scores) == 12 and scores == pytest.approx(stored["score"].to_numpy(), rel=0.01, abs=0.02)
 
     old = manifest.current_bank

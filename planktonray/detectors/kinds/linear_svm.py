@@ -116,6 +116,7 @@ def scorer(fitted: Fitted) -> Scorer:
 
     def score(x: Array) -> Array:
         each = [_posteriors(sets[str(number)], x[:, start:end]) for number, (start, end) in enumerate(spans)]
-        return np.mean(each, 0).astype(np.float32)
+        mean = np.mean(each, 0).astype(np.float32)
+        return np.stack([mean, np.log(mean + 1e-4)])
 
     return score

@@ -36,7 +36,8 @@ def scorer(fitted: Fitted) -> Scorer:
         z, outside = whiten(arrays, to_sphere(arrays, x.copy()))
         squared = (squared_lengths(z) + outside)[:, None] + (means**2).sum(1) - 2 * z @ means.T
         # The radius says how typical an image is, but not which class wins: a loose one would rob its tight twin.
-        return arrays["offsets"][squared.argmin(1), None] - _log_distance(squared)
+        scores = arrays["offsets"][squared.argmin(1), None] - _log_distance(squared)
+        return np.stack([scores, -squared])
 
     return score
 

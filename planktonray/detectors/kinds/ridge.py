@@ -13,10 +13,11 @@ from planktonray.detectors.settings import Settings
 from planktonray.detectors.whitening import class_means, class_weights, fit_whitening, whiten
 from planktonray.records import Array, TaskMap
 
-COMPONENTS, SHRINKAGE, GAMMA, PENALTY, COSINE_SHARE = 384, 0.2, 2.0, 0.05, 0.2
-DISTANCE_SHARE, SPAN_SHARE, LANDMARKS = 0.3, 0.4, 3000
+COMPONENTS, SHRINKAGE, GAMMA, PENALTY, COSINE_SHARE = 384, 0.2, 2.0, 0.03, 0.2
+DISTANCE_SHARE, SPAN_SHARE, LANDMARKS = 0.3, 0.4, 5000
 _SPAN_FLOOR = 4  # with few classes the span is small, and a distance near 0 means nothing
-_TASK_ROWS = 10_000
+_SOFT_FLOOR, _LEAST_PROBABILITY = 0.02, 0.001
+_TASK_ROWS = 6000
 
 
 def fit(task: FitTask, grid: Sequence[Settings]) -> list[Fitted]:
@@ -40,12 +41,13 @@ def fit(task: FitTask, grid: Sequence[Settings]) -> list[Fitted]:
 
 def _kernel_ridge(z: Array, y: Array, seed: int, tasks: TaskMap) -> tuple[Array, Array]:
     """The landmarks, and each one's weight for each class against the rest."""
-    weights, targets = class_weights(y), np.eye(y.max() + 1, dtype=np.float32)[y]
+    weights = np.sqrt(class_weights(y))  # fully balanced, it would name the common classes less well
+    weights, targets = weights / weights.mean(), np.eye(y.max() + 1, dtype=np.float32)[y]
     if len(z) <= LANDMARKS:
         landmarks, right = z, targets
         left = _kernel(z, z)
         left[np.diag_indices(len(z))] += PENALTY / weights
-    else:  # Nystrom: every image is fitted, through a class-balanced set of landmarks
+    else:  # Nystrom: every image is fitted, through a sample of them
         chances = weights.astype(float) / weights.sum(dtype=float)
         landmarks = z[np.random.default_rng(seed).choice(len(z), LANDMARKS, replace=False, p=chances)]
         left, right = PENALTY * (_kernel(landmarks, landmarks) + 1e-3 * np.eye(LANDMARKS)), np.zeros_like(targets[0])
@@ -78,10 +80,11 @@ def scorer(fitted: Fitted) -> Scorer:
         cosine = z @ arrays["means"].T
         from_all = arrays["distance_share"] * np.log1p(length * whitened_length)[:, None]
         in_span = z @ arrays["span"] * np.sqrt(whitened_length)[:, None]
-        from_mean = arrays["span_share"] * np.log(
-            squared_distances(in_span, arrays["span_means"]).clip(0) + _SPAN_FLOOR
-        )
-        return regression + cosine - from_all - from_mean
+        squared = squared_distances(in_span, arrays["span_means"]).clip(0)
+        scores = regression + cosine - from_all - arrays["span_share"] * np.log(squared + _SPAN_FLOOR)
+        # The regression estimates a probability, but can fall below 0.
+        log_regression = np.log((regression + np.sqrt(regression**2 + _SOFT_FLOOR**2)) / 2 + _LEAST_PROBABILITY)
+        return np.stack([scores, log_regression, cosine, -squared])
 
     return score
 

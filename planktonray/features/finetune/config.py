@@ -8,7 +8,6 @@ from planktonray import defaults
 from planktonray.records import Array
 
 SMALLEST_BATCH = 16  # of one worker
-_MOST_REPEATS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,10 +19,13 @@ class FinetuneConfig:
     seed: int = defaults.SEED
 
     @property
+    def images(self) -> int:
+        return int((~self.held).sum())
+
+    @property
     def views(self) -> int:
         """Images to show: 68 epochs of 300 images, 35 of 2,000, and 4 of a million."""
-        images = int((~self.held).sum())
-        return round(images * (self.epochs or min(100, 35 * (images / 2000) ** -0.35)))
+        return round(self.images * (self.epochs or min(100, 35 * (self.images / 2000) ** -0.35)))
 
     @property
     def batch(self) -> int:
@@ -44,7 +46,6 @@ class Progress:
 
 
 def balancing_chances(y: Array) -> Array:
-    """Every class is as likely as any other, except that no image counts for more than ten of a middling class."""
-    counts = np.bincount(y)
-    weights = np.minimum(np.median(counts[counts > 0]) / counts[y], _MOST_REPEATS)
+    """A class's chance grows with the root of its size: small ones are seen often, and large ones are not wasted."""
+    weights = np.bincount(y)[y] ** -0.5
     return weights / weights.sum()

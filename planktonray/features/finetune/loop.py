@@ -23,7 +23,7 @@ from planktonray.features.vit.pose import ReducedImage, are_scenes, reduce_image
 from planktonray.records import Array, Pixels, WorkerContext
 
 Read = Callable[[Array], Iterable[tuple[int, Pixels]]]  # those of these images that can be read, in any order
-WINDOW, _WINDOW_EPOCHS = 8192, 6  # images in a worker's memory, and how long they stay if there are more
+WINDOW, _WINDOW_EPOCHS = 24_576, 6  # images in a worker's memory, and how long they stay if there are more
 _HARMLESS_RISE = 0.02  # of the validation loss
 _CHECKS, _PATIENCE, _WARM_UP, _PACING_STEPS, _SAVE_SECONDS = 10, 3, 0.08, 5, 20
 
@@ -55,7 +55,7 @@ class _Tuning:
         self.held = self._load(np.flatnonzero(config.held))
         window = self._draw(self.progress.steps // self.window_steps)
         scenes = saved["scenes"] if saved else self._agreed(are_scenes(window.images[:: len(window.y) // 200 + 1]))
-        self.model = FinetuneModel(base, int(config.y.max()) + 1, bool(scenes), self.device)
+        self.model = FinetuneModel(base, config, bool(scenes), self.device)
         self.optimizer = torch.optim.Adam(self.model.rates(), betas=(0.9, 0.99), fused=True)
         self._enter(window)
         self.kept: dict[str, Tensor] = {}  # weights, and their validation losses

@@ -11,12 +11,14 @@ from torch import Tensor, nn
 
 from planktonray.features.device import Budget, fast_dtype
 from planktonray.features.encoders.tuned import frozen_blocks, run_stem
+from planktonray.features.finetune.config import FinetuneConfig
 from planktonray.features.vit.backbone import tensors_digest
 from planktonray.features.vit.model import Linear, Trunk, Vit, plain_linear
 from planktonray.features.vit.pooling import pool, taps, used_depth
 from planktonray.features.vit.pose import SIZE_FEATURES, TOKENS, PoseEmbedder, ReducedImage
 
 _SCALE, _MARGIN, _CENTRE_SHARE, _TEACHER_SHARE, _TEACHER_VIEWS, _SKIP = 12, 0.1, 2, 5, 4, 0.07
+_FEW_IMAGES = 2000
 _RATE, _RATE_PER_BLOCK, _HEAD_RATE = 4e-3, 0.8, 1e-3
 
 
@@ -41,9 +43,12 @@ class FinetuneModel(nn.Module):
     centre: Tensor
     spread: Tensor
 
-    def __init__(self, base: Vit, classes: int, scenes: bool, device: torch.device) -> None:
+    def __init__(self, base: Vit, config: FinetuneConfig, scenes: bool, device: torch.device) -> None:
         super().__init__()
         depth = used_depth(base)
+        # The more labels there are, the less the pretrained vectors have to add.
+        self.teacher_share = _TEACHER_SHARE * min(1, (_FEW_IMAGES / config.images) ** 0.5)
+        self.teacher_views = max(1, min(_TEACHER_VIEWS, config.views // config.images // 4))
         tensors = {name: tensor for name, tensor in base.tensors.items() if (_block(name) or 0) < depth}
         self.base, self.device = replace(base, tensors=tensors, depth=depth), device
         # Gradients need the range of bfloat16, so float16 will not do on a GPU.
@@ -57,7 +62,7 @@ class FinetuneModel(nn.Module):
         self.weights = nn.ParameterList(tensors[name].clone() for name in self.names)
         self.size_weight = nn.Parameter(torch.zeros(SIZE_FEATURES, base.width))
         width = pool(torch.zeros(1, 1, 3, base.width, device=device), *self.norm).shape[1]
-        self.anchors = nn.Parameter(torch.zeros(classes, width))
+        self.anchors = nn.Parameter(torch.zeros(int(config.y.max()) + 1, width))
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("spread", torch.ones(width))
         self.to(device)
@@ -75,7 +80,7 @@ class FinetuneModel(nn.Module):
     @torch.no_grad()
     def pretrained_vectors(self, images: Sequence[ReducedImage]) -> Tensor:
         """The pretrained backbone's mean over several distorted views. Tuned vectors are held near to it."""
-        views = [self._vectors(self.teacher, images, 0 * self.size_weight, True) for _ in range(_TEACHER_VIEWS)]
+        views = [self._vectors(self.teacher, images, 0 * self.size_weight, True) for _ in range(self.teacher_views)]
         return torch.stack(views).mean(0)
 
     @torch.no_grad()
@@ -94,7 +99,7 @@ class FinetuneModel(nn.Module):
         )
         cosines = direction @ F.normalize(self.anchors).T
         to_anchor, to_pretrained = cosines.gather(1, y[:, None]), (direction * self._direction(pretrained)).sum(1)
-        pulls = _CENTRE_SHARE * (1 - to_anchor.mean()) + _TEACHER_SHARE * (1 - to_pretrained.mean())
+        pulls = _CENTRE_SHARE * (1 - to_anchor.mean()) + self.teacher_share * (1 - to_pretrained.mean())
         return F.cross_entropy(_SCALE * (cosines - _MARGIN * F.one_hot(y, len(self.anchors))), y) + pulls
 
     @torch.no_grad()

@@ -9,7 +9,7 @@ from planktonray.cluster.session import Cluster
 from planktonray.errors import InputError
 from planktonray.features.recipes import CODEBOOK_SCALES, descriptor_fingerprint, recipe_of
 from planktonray.log import log
-from planktonray.pipeline.feature_sets import publish_model
+from planktonray.pipeline.feature_sets import publish_model, seen_images
 from planktonray.pipeline.labels.sampling import draw_labels, with_label_map
 from planktonray.pipeline.pixels import Archive
 from planktonray.pipeline.request import Request
@@ -32,7 +32,7 @@ def add_codebook(writer: Writer, cluster: Cluster, name: str, request: Request) 
     manifest = with_label_map(writer.manifest, request.label_map)
     codebook, ids = learn_codebook(writer.store, manifest, cluster.map, name, request.withheld)
     entry = FeatureSet(descriptor_fingerprint(name, codebook), recipe_of(name).width or 0)
-    publish_model(writer, name, entry, writer.store.write_blob("models", name, codebook), ids)
+    publish_model(writer, name, entry, writer.store.write_blob("models", name, codebook), seen_images(ids))
 
 
 def learn_codebook(

@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from planktonray.cluster.session import Cluster
+from planktonray.detectors.measuring.trials import class_indices
 from planktonray.detectors.sample import FEWEST_TRAINING_IMAGES, SPLIT_NAMES, Sample
-from planktonray.detectors.trials import class_indices
 from planktonray.errors import InputError
 from planktonray.features.recipes import members
 from planktonray.pipeline.labels.resolve import FEWEST_BINS, labelled_catalogues, share
-from planktonray.pipeline.vectors import files_holding, find_vectors, time_in
+from planktonray.pipeline.vectors import files_holding, find_vectors, image_sizes, time_in
 from planktonray.store.manifest import Manifest
 from planktonray.store.sql.database import Database, connect
 from planktonray.store.sql.verdicts import class_names, label_names
@@ -124,7 +124,10 @@ def _define_present(db: Database, manifest: Manifest, feature_sets: Sequence[str
 
 
 def _seen(db: Database, manifest: Manifest, feature_sets: Sequence[str]) -> str:
-    return db.scan("model_images", [file for name in feature_sets for file in manifest.select("model_images", name)])
+    """A backbone from another store knows its images by their bytes, since their ids differ here."""
+    seen = db.scan("model_images", [file for name in feature_sets for file in manifest.select("model_images", name)])
+    return f"""(SELECT image_id FROM {seen} UNION ALL
+                SELECT image_id FROM {db.stored(manifest, "files")} WHERE digest IN (SELECT digest FROM {seen}))"""
 
 
 def _tuned_classes(db: Database, manifest: Manifest, feature_sets: Sequence[str]) -> list[str]:
@@ -151,7 +154,8 @@ def gather(store: Store, manifest: Manifest, cluster: Cluster, feature_set: str,
     y, split = pc.index_in(rows["label"], classes), pc.index_in(rows["split"], pa.array(SPLIT_NAMES))
     names, widths = classes.to_pylist(), tuple(map(manifest.width, members(feature_set)))
     tuned = tuple(index for index, name in enumerate(names) if name in drawn.tuned_classes)
-    return Sample(x, y.to_numpy(), split.to_numpy(), rows["year"].fill_null(0).to_numpy(), names, tuned, widths)
+    years, sizes = rows["year"].fill_null(0).to_numpy(), image_sizes(store, manifest, rows["image_id"], times)
+    return Sample(x, y.to_numpy(), split.to_numpy(), years, names, tuned, widths, sizes)
 
 
 def small_class_note(drawn: LabelSample) -> list[str]:

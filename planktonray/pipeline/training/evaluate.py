@@ -9,10 +9,10 @@ import numpy as np
 
 from planktonray import defaults
 from planktonray.cluster.session import Cluster
-from planktonray.detectors.metrics import Cell, measure
+from planktonray.detectors.measuring.metrics import Cell, measure
+from planktonray.detectors.measuring.trials import Outcome, Trial, class_indices, run_trial, with_folds
 from planktonray.detectors.sample import SPLIT_NAMES, TEST, Sample, training_split
 from planktonray.detectors.settings import Settings
-from planktonray.detectors.trials import Outcome, Trial, class_indices, run_trial, with_folds
 from planktonray.errors import InputError
 from planktonray.features.recipes import members, recipe_of
 from planktonray.pipeline.labels.sampling import draw_labels, gather, small_class_note

@@ -19,7 +19,7 @@ from planktonray.pipeline.feature_sets import find_feature_set
 from planktonray.pipeline.inventory.sync import with_known_sources
 from planktonray.pipeline.labels.sampling import LabelSample, draw_labels, gather
 from planktonray.pipeline.request import Request
-from planktonray.pipeline.score import score
+from planktonray.pipeline.scoring.stage import score
 from planktonray.pipeline.training.evaluate import EvaluationConfig, across_years
 from planktonray.pipeline.training.train import Training, plan_training, train, training_of
 from planktonray.pipeline.training.tune import TunePlan, tune
@@ -145,7 +145,8 @@ def compare(writer: Writer, cluster: Cluster, banks: list[str]) -> Comparison:
             load_bank(store, manifest, name),
             gather(store, manifest, cluster, sets[name], LabelSample(rows, [])),
         )
-        nearest, margin = bank.predict(sample.x)
+        found = bank.predict(sample.x, sample.sizes_of(np.arange(len(sample.y))))
+        nearest, margin = found.nearest, found.margins
         right = (np.array(bank.model.classes)[nearest] == np.array(sample.classes)[sample.y]) & (margin >= 0)
         sensitivity[name] = float(np.mean(np.bincount(sample.y, right) / np.bincount(sample.y)))
     return Comparison(year, len(rows), sensitivity)

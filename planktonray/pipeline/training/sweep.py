@@ -7,10 +7,10 @@ from typing import Any
 
 from planktonray.cluster.session import Cluster
 from planktonray.defaults import SWEPT_COMPONENTS, SWEPT_CONTAMINATIONS
-from planktonray.detectors.metrics import Cell
+from planktonray.detectors.measuring.metrics import Cell
+from planktonray.detectors.measuring.trials import Outcome, Trial
 from planktonray.detectors.sample import TEST, VAL
 from planktonray.detectors.settings import SWEPT_DETECTORS, Settings
-from planktonray.detectors.trials import Outcome, Trial
 from planktonray.errors import InputError
 from planktonray.pipeline.training.evaluate import EvaluationConfig, Evaluator, record
 from planktonray.pipeline.training.train import Training

@@ -10,13 +10,13 @@ import numpy as np
 
 from planktonray import defaults
 from planktonray.cluster.session import Cluster
-from planktonray.detectors.bank import Bank, calibrate
+from planktonray.detectors.bank import Bank, set_thresholds
 from planktonray.detectors.embedding_space import fit_space
-from planktonray.detectors.metrics import validation_threshold
+from planktonray.detectors.measuring.metrics import validation_threshold
+from planktonray.detectors.measuring.trials import Trial, run_trial, with_folds
 from planktonray.detectors.model import fit_models
 from planktonray.detectors.sample import Sample, training_split
 from planktonray.detectors.settings import Settings
-from planktonray.detectors.trials import Trial, run_trial, with_folds
 from planktonray.errors import InputError
 from planktonray.features.recipes import members
 from planktonray.log import log
@@ -27,6 +27,8 @@ from planktonray.pipeline.visibility import check_visible
 from planktonray.store.manifest import BankRecord, Manifest
 from planktonray.store.settled import digest_of
 from planktonray.store.writer import Writer, now
+
+METHOD = 2  # see BankRecord
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,11 @@ def is_up_to_date(writer: Writer, training: Training) -> bool:
     current = manifest.banks.get(manifest.current_bank or "")
     if not current or not manifest.select("banks", manifest.current_bank):
         return False
+    if current.method < METHOD:
+        # The user has chosen a bank that has a name of its own, or a successor.
+        if re.fullmatch(r"bank-\d+", name := str(manifest.current_bank)) and name == [*manifest.banks][-1]:
+            return False
+        log.warning(f"{name} knows no sizes and does not adjust its counts. `planktonray train` fits one that does.")
     return training_of(current) == training and not labels_changed_since_choice(writer)
 
 
@@ -87,7 +94,7 @@ def train(writer: Writer, cluster: Cluster, training: Training, name: str | None
     drawn = draw_labels(
         store, manifest, [training.feature_set], settings.max_per_class, ("train", "val"), training.years
     )
-    digest = digest_of(training.feature_set, asdict(settings), training.years, drawn.digest)
+    digest = digest_of(training.feature_set, asdict(settings), training.years, drawn.digest, METHOD)
     same = [key for key, record in manifest.banks.items() if record.digest == digest and name in (None, key)]
     lost = [key for key in same if not manifest.select("banks", key)]
     if same and not lost and (name or not refit):
@@ -104,7 +111,7 @@ def train(writer: Writer, cluster: Cluster, training: Training, name: str | None
     )
     bank = fit_bank(cluster, sample, settings, load_bank(store, manifest, str(current)) if extends else None)
     split = training_split(sample)
-    bank = replace(bank, space=fit_space(split, drawn.rows["image_id"].to_pylist()))
+    bank = replace(bank.with_calibration(split), space=fit_space(split, drawn.rows["image_id"].to_pylist()))
 
     name = lost[-1] if lost else name or manifest.new_name("bank", manifest.banks)
     record = BankRecord(
@@ -115,8 +122,9 @@ def train(writer: Writer, cluster: Cluster, training: Training, name: str | None
         labels=manifest.select("labels")[0].path,
         created=now().isoformat(timespec="seconds"),
         versions={package: version(package) for package in ("planktonray", "numpy", "scikit-learn")},
-        notes=small_class_note(drawn),
+        notes=small_class_note(drawn) + _resized_note(bank),
         digest=digest,
+        method=METHOD,
     )
     writer.swap([], [store.write_blob("banks", name, bank.to_bytes())])
     writer.update(banks=manifest.banks | {name: record})
@@ -127,10 +135,18 @@ def train(writer: Writer, cluster: Cluster, training: Training, name: str | None
     return name
 
 
+def _resized_note(bank: Bank) -> list[str]:
+    count = int(bank.sizes.resized.sum()) if bank.sizes else 0
+    note = (
+        f"Size is not used for {count} of the {len(bank.model.classes)} classes, whose labelled images are of one size."
+    )
+    return [note] if count else []
+
+
 def fit_bank(cluster: Cluster, sample: Sample, settings: Settings, parent: Bank | None = None) -> Bank:
     split = training_split(sample)
     (model,) = fit_models(split, [settings], cluster.map, parent=parent.model if parent else None)
-    bank = calibrate(model, split, settings.accept)
+    bank = set_thresholds(model, split, settings.accept)
     if settings.balanced:
         trials = with_folds(Trial((settings,)), sample, defaults.FOLDS)
         outcomes = [outcome for (outcome,) in cluster.map(run_trial, sample, trials)]

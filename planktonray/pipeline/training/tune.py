@@ -14,11 +14,12 @@ from planktonray import defaults
 from planktonray.cluster.session import Cluster
 from planktonray.cluster.sizing import Resources, Slot, choose_slot, count_slots
 from planktonray.cluster.train_workers import Finished, train_on_workers
+from planktonray.detectors.prevalence import TYPICAL_MARGIN
 from planktonray.errors import InputError, require
 from planktonray.features.finetune.config import SMALLEST_BATCH, FinetuneConfig
 from planktonray.features.recipes import RECIPES, parse_spec
 from planktonray.log import log
-from planktonray.pipeline.feature_sets import encoder_factory, publish_model
+from planktonray.pipeline.feature_sets import encoder_factory, publish_model, seen_images
 from planktonray.pipeline.labels.sampling import draw_labels, small_class_note
 from planktonray.pipeline.pixels import Archive
 from planktonray.pipeline.progress import progress
@@ -27,9 +28,12 @@ from planktonray.records import Array, Pixels, WorkerContext
 from planktonray.store.maintenance import CHECKPOINTS, remove_checkpoints
 from planktonray.store.manifest import FeatureSet, File, Manifest
 from planktonray.store.settled import digest_of
+from planktonray.store.sql.database import connect
+from planktonray.store.sql.views import define_views
 from planktonray.store.storage import Store
 from planktonray.store.writer import Writer, now
 
+_SURE = 0.8  # the probability of a pseudo-label
 _MOST_HELD = 100  # of one class
 _MOST_THREADS = 16  # of one CPU worker; a batch has no work for more
 
@@ -45,6 +49,7 @@ class TunePlan:
     minutes: float = defaults.TUNE_MINUTES
     max_per_class: int = defaults.TUNE_MAX_PER_CLASS
     seed: int = defaults.SEED
+    unlabelled: int = 0  # archive images to learn from too, for each labelled one
     reuse: bool = False  # take the same tuning under another name, if there is one
 
     def __post_init__(self) -> None:
@@ -56,6 +61,7 @@ class TunePlan:
             "Tuning starts from compact or compact:TIMM_MODEL.": self.base.partition(":")[0].lower() == "compact"
             and "+" not in self.base,
             "Epochs and minutes must be above 0.": self.minutes > 0 and (self.epochs is None or 0 < self.epochs < 1e6),
+            "The unlabelled images for each labelled one must be 0 or more.": self.unlabelled >= 0,
             "A class needs room for 5 images or more.": self.max_per_class >= 5,
             "The seed must lie between 0 and 2^32.": 0 <= self.seed < 2**32,
         }
@@ -69,9 +75,14 @@ def tune(writer: Writer, cluster: Cluster, tuning: TunePlan, resources: Resource
     drawn = draw_labels(store, manifest, [], tuning.max_per_class, ("train", "val"), tuning.years)
     rows, unknown = drawn.without(tuning.unknown)
     rows = _choose_images(rows)
+    labelled = len(rows)
+    if tuning.unlabelled:
+        rows = pa.concat_tables([rows, _pseudo_labels(store, manifest, rows, tuning)])
     classes = pc.unique(rows["label"])
     schedule = float(tuning.epochs or 0), float(tuning.minutes), tuning.seed
-    digest = digest_of(base.name, base.weights, unknown, tuning.years, schedule, drawn.digest)
+    digest = digest_of(
+        base.name, base.weights, unknown, tuning.years, schedule, drawn.digest, *rows["image_id"][labelled:].to_pylist()
+    )
     for name, entry in manifest.feature_sets.items():
         named = name.lower() == tuning.name.lower()
         if entry.tuning and entry.tuning["digest"] == digest and (named or tuning.reuse):
@@ -109,12 +120,13 @@ def tune(writer: Writer, cluster: Cluster, tuning: TunePlan, resources: Resource
         "years": list(tuning.years),
         "seed": tuning.seed,
         "images": len(rows),
+        "pseudo_labelled": len(rows) - labelled,
         "workers": workers,
         **outcome,
         "created": now().isoformat(timespec="seconds"),
         "digest": digest,
     }
-    publish_model(writer, tuning.name, replace(entry, tuning=record), file, rows["image_id"])
+    publish_model(writer, tuning.name, replace(entry, tuning=record), file, seen_images(rows["image_id"]))
     remove_checkpoints(store, folder)
     return {"name": tuning.name} | record
 
@@ -130,6 +142,27 @@ def _choose_images(rows: pa.Table) -> pa.Table:
         own = np.flatnonzero(is_val & (y == index))
         taken[own[2 :: max(3, len(own) // _MOST_HELD)]] = True
     return rows.filter(taken).select(["image_id", "label", "split"])
+
+
+def _pseudo_labels(store: Store, manifest: Manifest, labelled: pa.Table, tuning: TunePlan) -> pa.Table:
+    """Archive images of whose class the current bank is sure. They are never stored as labels."""
+    bank = manifest.banks.get(manifest.current_bank or "")
+    if not bank or bank.method < 2 or not manifest.rows("scores", manifest.current_bank):
+        raise InputError("Learning from the archive needs its classes under a bank. First `planktonray run`.")
+    if {name.lower() for name in tuning.unknown} & {name.lower() for name in bank.classes}:
+        raise InputError(f"{manifest.current_bank} has seen the withheld classes, so it cannot choose archive images.")
+    with connect(store) as db:
+        define_views(db, manifest, "scores")
+        db.define(labelled=labelled)
+        return db.table(
+            f"""SELECT image_id, class AS label, 'train' AS split FROM scores
+                JOIN (SELECT label AS class, count(*) AS n FROM labelled GROUP BY ALL) USING (class)
+                WHERE NOT verified AND probability >= {_SURE} AND score >= {TYPICAL_MARGIN}
+                  AND (len($years::INT[]) = 0 OR list_contains($years, year))
+                QUALIFY row_number() OVER (PARTITION BY class ORDER BY md5(image_id)) <= n * {tuning.unlabelled}
+                ORDER BY ALL""",
+            years=list(tuning.years),
+        ).cast(labelled.schema)
 
 
 def _choose_workers(cluster: Cluster, resources: Resources, config: FinetuneConfig) -> tuple[Slot, int]:

@@ -1,4 +1,4 @@
-"""Taking back a bank, a feature set, an import or a source. Sources themselves are never touched."""
+"""Taking back a bank, a feature set, an import, an audit or a source. Sources themselves are never touched."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from planktonray.errors import InputError
 from planktonray.features.recipes import members
+from planktonray.pipeline.audits.draw import forget_audits
 from planktonray.pipeline.banks import make_current
 from planktonray.pipeline.feature_sets import find_feature_set
 from planktonray.pipeline.imports import forget_imports
@@ -17,7 +18,7 @@ from planktonray.store import settled
 from planktonray.store.manifest import Manifest
 from planktonray.store.writer import Writer
 
-_OF_A_BANK = ("banks", "scores", "counts", "alerts", "day_summaries")
+_OF_A_BANK = ("banks", "scores", "counts", "compositions", "mismatches", "confusions", "alerts", "day_summaries")
 _OF_A_FEATURE_SET = ("features", "models", "model_images")
 _COUNTED = {"bins": "bins", "images": "images", "vectors": "features", "labels": "labels", "scores": "scores"}
 
@@ -29,6 +30,7 @@ class Targets:
     banks: tuple[str, ...] = ()
     feature_sets: tuple[str, ...] = ()
     imports: tuple[str, ...] = ()
+    audits: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ def remove(writer: Writer, targets: Targets) -> Removal:
     _require("bank", targets.banks, before.banks)
     _require("feature set", feature_sets, before.feature_sets)
     _require("import", targets.imports, before.imports)
+    _require("audit", targets.audits, before.audits)
     _require("source", targets.sources, before.sources)
     _remove_imports(writer, targets.imports)
     for place in targets.sources:
@@ -54,8 +57,10 @@ def remove(writer: Writer, targets: Targets) -> Removal:
     for name in feature_sets:
         _remove_feature_set(writer, name)
     _drop_unused_examples(writer)
+    forget_audits(writer, targets.audits)
     after, role = writer.manifest, f"the {targets.role} role of" if targets.role else "source"
     kinds = {role: targets.sources, "bank": targets.banks, "feature set": feature_sets, "import": targets.imports}
+    kinds["audit"] = targets.audits
     return Removal(
         [f"{kind} {name}" for kind, names in kinds.items() for name in names],
         {name: before.rows(table) - after.rows(table) for name, table in _COUNTED.items()},

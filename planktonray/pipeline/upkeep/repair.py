@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from planktonray.pipeline.audits.draw import forget_audits
 from planktonray.pipeline.imports import forget_imports
 from planktonray.pipeline.labels.resolve import refresh_labels
 from planktonray.pipeline.metadata import rebuild_corrections
@@ -22,6 +23,7 @@ from planktonray.store.writer import Writer
 _IRREPLACEABLE = {
     "label_history": "Part of the history of labels is lost. The labels themselves are not.",
     "evaluations": "Some results in the evaluations view are lost. `evaluate` measures again.",
+    **dict.fromkeys(("audit_images", "audit_strata"), "{owner} is lost, though not its verdicts. Draw a new audit."),
     "alerts": "The episodes of {owner} are raised again while it is current, and will count as new.",
     "models": "The model behind {owner} is lost. Its vectors stay, but no further image can get one.",
     "model_images": "The list of images that {owner} learned from is lost, so evaluating it may flatter it.",
@@ -90,12 +92,15 @@ def _drop(writer: Writer, damage: Collection[File]) -> None:
     writer.swap(damage, [])
     writer.upgrade()
     writer.recount()
-    writer.unsettle(settled.LABELS, settled.ALERTS, *map(settled.catalogue, writer.manifest.sources))
+    writer.unsettle(settled.LABELS, settled.ALERTS, settled.AUDITS, *map(settled.catalogue, writer.manifest.sources))
     writer.unsettle_images()
     lost_imports = {file.owner for file in damage if file.table in ("label_imports", "metadata_imports")}
     forget_imports(writer, lost_imports & writer.manifest.imports.keys())
     if tables & {"corrections", "metadata_imports"}:
         rebuild_corrections(writer)
+    forget_audits(writer, {file.owner for file in damage if file.table in ("audit_images", "audit_strata")})
+    for bank in {file.owner for file in damage if file.table == "mismatches"}:
+        writer.swap(writer.manifest.select("compositions", bank), [])
     for bank in {file.owner for file in damage if file.table == "alerts"}:  # rules on vectors run for changed days only
         writer.swap(writer.manifest.select("day_summaries", bank), [])
     with connect(writer.store) as db:

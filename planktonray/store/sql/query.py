@@ -75,8 +75,9 @@ def _stand_in(db: Database, view: str, years: set[int | None]) -> str:
     table, time = f"stand_in_{view}", _TIME_COLUMN.get(view, "time")
     hidden, shown = "*", "*"
     if view in _WITH_VERDICTS:  # under names that the plan cannot hold by chance
-        hidden = "* RENAME (class AS stand_in_verdict, verified AS stand_in_verdict_given)"
-        shown = "* RENAME (stand_in_verdict AS class, stand_in_verdict_given AS verified)"
+        aliases = {name: f"stand_in_verdict_{name}" for name in ("class", "verified", "probability")}
+        hidden = f"* RENAME ({', '.join(f'{name} AS {alias}' for name, alias in aliases.items())})"
+        shown = f"* RENAME ({', '.join(f'{alias} AS {name}' for name, alias in aliases.items())})"
     db.execute(f"CREATE TABLE {table} AS SELECT {hidden} FROM {view_sql(db, Manifest(), view)}")
     branches = [f"FROM {table}"]
     for year in filter(None, years):

@@ -27,11 +27,13 @@ def counts_sql(db: Database, parts: Sequence[Sequence[File]], given: str) -> str
         WITH pairs AS (
             -- Else every single file with a time of its own would be a row.
             SELECT bin_id, if(raw, time, date_trunc('day', time)) AS time, instrument, bank, raw, part,
-                   class, {PREDICTED} AS prediction, count(*) AS n, count_if(verified) AS n_verified
+                   class, {PREDICTED} AS prediction, count(*) AS n, count_if(verified) AS n_verified,
+                   count_if(estimate IS NULL) AS n_unadjusted
             FROM {with_verdicts(f"({scores})", given)} GROUP BY ALL)
         SELECT bin_id, time, instrument, bank, name AS class, sum(if(name = pairs.class, n, 0))::BIGINT AS images,
                sum(if(name = prediction, n, 0))::BIGINT AS predicted,
-               sum(if(name = pairs.class, n_verified, 0))::BIGINT AS verified, raw, part
+               sum(if(name = pairs.class, n_verified, 0))::BIGINT AS verified,
+               sum(if(name = prediction, n_unadjusted, 0))::BIGINT AS unadjusted, raw, part
         FROM pairs, unnest(list_distinct([pairs.class, prediction])) AS names(name) GROUP BY ALL)"""
 
 

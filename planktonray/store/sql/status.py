@@ -26,6 +26,7 @@ class Status(TypedDict):
     banks: dict[str, Row]
     current_bank: str | None
     alerts: int
+    mismatches: list[Row]  # classes that have won images plainly unlike their labelled ones
     failed: int
     warnings: int
     failures: list[Row]  # the first few
@@ -33,7 +34,10 @@ class Status(TypedDict):
 
 def summarise(store: Store, manifest: Manifest) -> Status:
     with connect(store) as db:
-        define_views(db, manifest, "bins", "labels", "rejects")
+        define_views(db, manifest, "bins", "labels", "rejects", "mismatches")
+        mismatches = db.rows("""
+            SELECT class, count(*) AS days, sum(images)::BIGINT AS images, arg_max(reason, images) AS reason
+            FROM mismatches GROUP BY class ORDER BY images DESC, class""")
         bins = {row["status"]: row["n"] for row in db.rows("SELECT status, count(*) AS n FROM bins GROUP BY ALL")}
         classes = db.value("SELECT count(DISTINCT label) FROM labels")
         rejects = Counter(
@@ -58,6 +62,7 @@ def summarise(store: Store, manifest: Manifest) -> Status:
         },
         "current_bank": manifest.current_bank,
         "alerts": manifest.rows("alerts", manifest.current_bank),
+        "mismatches": mismatches,
         "failed": rejects[True],
         "warnings": rejects[False],
         "failures": failures,

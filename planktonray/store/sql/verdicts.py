@@ -40,4 +40,5 @@ def with_verdicts(scores: str, given: str | None) -> str:
     joined = (
         f"{scores} s LEFT JOIN {given} USING (image_id)" if given else f"{scores} s, (SELECT NULL::VARCHAR AS verdict)"
     )
-    return f"(SELECT s.*, coalesce(verdict, {PREDICTED}) AS class, verdict IS NOT NULL AS verified FROM {joined})"
+    best = f"coalesce(verdict, estimate, {PREDICTED})"
+    return f"(SELECT s.*, {best} AS class, verdict IS NOT NULL AS verified FROM {joined})"

@@ -1,8 +1,9 @@
 """The SQL views that users query."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import date, timedelta
 
+from planktonray.records import ANOMALY
 from planktonray.sources.ids import parse_bin_id
 from planktonray.store.manifest import File, ImportRecord, Manifest, covering
 from planktonray.store.sql.corrections import corrected_bins, corrected_counts, corrected_images
@@ -27,12 +28,16 @@ VIEWS = {
     "evaluations": "evaluations",
     "rejects": "rejects",
     "imports": "imports",
+    "mismatches": "mismatches",
+    "audit_images": "audit_images",
+    "abundances": "abundances",
+    "confusions": "confusions",
 }
-_BOOKKEEPING = {"rejects": "stamp", "alerts": "announced"}
+_BOOKKEEPING = {"rejects": "stamp", "alerts": "announced", "audit_images": "stratum, predicted_class"}
 
 
 def view_files(manifest: Manifest, view: str) -> list[File]:
-    current_only = view in ("scores", "anomalies", "counts")
+    current_only = view in ("scores", "anomalies", "counts", "mismatches")
     return manifest.select(VIEWS[view], (manifest.current_bank or "") if current_only else None)
 
 
@@ -46,7 +51,9 @@ def view_sql(
 
     def scores(bank: str | None) -> str:
         rows = _corrected(db, manifest, scan("scores", manifest.select("scores", bank or "")), keep_skipped=False)
-        return with_verdicts(rows, verdicts(db, manifest, bank) if join_verdicts else None)
+        return f"""(SELECT * EXCLUDE (estimate, probability, size_deviation, evidence),
+                           if(verified, 1, probability) AS probability
+                    FROM {with_verdicts(rows, verdicts(db, manifest, bank) if join_verdicts else None)})"""
 
     rows, corrections = scan(VIEWS[view], view_files(manifest, view)), db.stored(manifest, "corrections")
     match view:
@@ -63,10 +70,10 @@ def view_sql(
         case "anomalies":
             return f"""(SELECT s.*, i.roi, i.width, i.height, i.source FROM {scores(manifest.current_bank)} s
                         JOIN {scan("images", manifest.select("images"))} i USING (image_id)
-                        WHERE s.is_anomaly AND NOT s.verified)"""
+                        WHERE s.class = '{ANOMALY}')"""
         case "counts":
             counts = corrected_counts(_recounted(db, manifest) or rows, corrections)
-            return f"(SELECT * EXCLUDE (predicted, verified, raw) FROM {counts} WHERE images > 0)"
+            return f"(SELECT * EXCLUDE (predicted, verified, unadjusted, raw) FROM {counts} WHERE images > 0)"
         case "populations" if recounted := _recounted(db, manifest):
             bins, classes = db.stored(manifest, "bins"), manifest.banks[str(manifest.current_bank)].classes
             return populations_sql(corrected_bins(bins, corrections), corrected_counts(recounted, corrections), classes)
@@ -119,6 +126,11 @@ def scores_between(db: Database, manifest: Manifest, bank: str, first: date, las
     within = f"time >= '{start}' AND time < '{end}'"
     moved_in = db.table(f"SELECT bin_id FROM {corrected} WHERE {within}")["bin_id"].to_pylist() if corrections else []
     holding = set(covering(files, (found.time for text in moved_in if (found := parse_bin_id(text)))))
-    rows = db.scan("scores", [f for f in files if f in holding or (start <= (f.last or "") and (f.first or "") < end)])
-    rows = f"(FROM {_corrected(db, manifest, rows, keep_skipped=False)} WHERE {within})"
+    near = [file for file in files if file in holding or (start <= (file.last or "") and (file.first or "") < end)]
+    return f"(FROM {judged_scores(db, manifest, bank, near)} WHERE {within})"
+
+
+def judged_scores(db: Database, manifest: Manifest, bank: str, files: Sequence[File]) -> str:
+    """Every stored column of these score files, with corrections and verdicts."""
+    rows = _corrected(db, manifest, db.scan("scores", files), keep_skipped=False)
     return with_verdicts(rows, verdicts(db, manifest, bank))

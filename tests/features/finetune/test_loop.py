@@ -93,11 +93,9 @@ def test_it_stops_when_validation_gets_worse_and_keeps_the_earlier_weights(base)
 
 
 @given(st.lists(st.integers(1, 400), min_size=1, max_size=8))
-def test_classes_are_balanced_unless_they_are_very_small(counts):
+def test_a_classs_share_follows_the_root_of_its_size(counts):
     y = np.repeat(np.arange(len(counts)), counts)
-    shares = np.bincount(y, balancing_chances(y))
-    large = np.array(counts) >= np.median(counts) / 10
-    assert shares.sum() == pytest.approx(1) and shares[large] == pytest.approx(shares.max())
+    assert np.bincount(y, balancing_chances(y)) == pytest.approx(np.sqrt(counts) / np.sqrt(counts).sum())
 
 
 @pytest.mark.gpu

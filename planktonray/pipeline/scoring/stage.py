@@ -9,11 +9,14 @@ import pyarrow as pa
 
 from planktonray.cluster.session import Cluster
 from planktonray.detectors.bank import Bank
+from planktonray.detectors.prevalence import to_evidence
 from planktonray.features.recipes import members
 from planktonray.log import log
 from planktonray.pipeline.banks import load_bank
 from planktonray.pipeline.progress import progress
-from planktonray.pipeline.vectors import find_vectors, matrix
+from planktonray.pipeline.scoring.adjust import adjust
+from planktonray.pipeline.scoring.evidence import evidence_column
+from planktonray.pipeline.vectors import find_vectors, image_sizes, matrix
 from planktonray.pipeline.visibility import check_visible
 from planktonray.records import Array
 from planktonray.store import settled
@@ -45,7 +48,12 @@ def score(writer: Writer, cluster: Cluster, bank: str) -> int:
     try:
         if files:
             check_visible(cluster, store)
-            shared = store, replace(manifest, files=beside, retired={}), bank, load_bank(store, manifest, bank)
+            shared = (
+                store,
+                replace(manifest, files=(*beside, *manifest.select("images")), retired={}),
+                bank,
+                load_bank(store, manifest, bank),
+            )
             with progress(f"Scoring with {bank}", sum(file.rows for file in files)) as advance:
                 for file, written in zip(files, cluster.map(_score_file, shared, files), strict=True):
                     advance(file.rows)
@@ -61,6 +69,7 @@ def score(writer: Writer, cluster: Cluster, bank: str) -> int:
             log.info(f"Scored {scored:,} images with {bank} in {time.monotonic() - started:.0f} s.")
         if others:
             writer.settle(stage, state)
+        adjust(writer, cluster, bank)
     finally:  # finished files survive Ctrl-C and errors
         writer.commit()
     return scored
@@ -90,27 +99,37 @@ def _score_file(shared: tuple[Store, Manifest, str, Bank], file: File) -> list[F
     """An image that lacks one of several fused vectors is passed over."""
     store, manifest, name, bank = shared
     sets, wanted = members(manifest.banks[name].feature_set), _archive_rows(store, file)
-    before = after = np.empty((file.rows, 0), np.float16)
-    if len(sets) > 1:
-        ids, at = store.read("features", [file], ["image_id", "time"]), sets.index(file.owner)
-        (before, has_before), (after, has_after) = (
-            find_vectors(store, manifest, part, ids["image_id"], ids["time"].unique().to_pylist())
-            for part in (sets[:at], sets[at + 1 :])
-        )
-        wanted = wanted & has_before & has_after
-    classes, schema = pa.array(bank.model.classes), SCHEMAS["scores"]
+    ids = store.read("features", [file], ["image_id", "time"])
+    times = ids["time"].unique().to_pylist()
+    sizes = image_sizes(store, manifest, ids["image_id"], times) if bank.sizes else np.full((file.rows, 2), np.nan)
+    at = sets.index(file.owner)
+    (before, has_before), (after, has_after) = (
+        find_vectors(store, manifest, part, ids["image_id"], times) for part in (sets[:at], sets[at + 1 :])
+    )
+    wanted = wanted & has_before & has_after
 
     def scores() -> Iterator[pa.Table]:
         end = 0
         for rows in store.chunks(file):
             span, end = slice(end, end + len(rows)), end + len(rows)
             x = np.hstack([before[span], matrix(rows), after[span]]) if len(sets) > 1 else matrix(rows)
-            rows = rows.select(schema.names[:5])
+            rows, own_sizes = rows.select(SCHEMAS["scores"].names[:5]), sizes[span]
             if not wanted[span].all():
-                rows, x = rows.filter(wanted[span]), x[wanted[span]]
-            nearest, margin = bank.predict(x)
-            yield pa.table(
-                [*rows.columns, pa.repeat(name, len(x)), classes.take(nearest), margin, margin < 0], schema=schema
-            )
+                rows, x, own_sizes = rows.filter(wanted[span]), x[wanted[span]], own_sizes[wanted[span]]
+            yield _score_rows(rows, name, bank, x, own_sizes)
 
     return store.write("scores", scores(), owner=name, year=file.year, part=file.part, raw=file.raw)
+
+
+def _score_rows(rows: pa.Table, name: str, bank: Bank, x: Array, sizes: Array) -> pa.Table:
+    found, schema = bank.predict(x, sizes), SCHEMAS["scores"]
+    columns = {field.name: pa.nulls(len(x), field.type) for field in schema} | dict(
+        zip(rows.column_names, rows.columns, strict=True)
+    )
+    columns |= {"bank": pa.repeat(name, len(x)), "nearest_class": pa.array(bank.model.classes).take(found.nearest)}
+    columns |= {"score": found.margins, "is_anomaly": found.margins < 0}
+    if bank.sizes:
+        columns["size_deviation"] = bank.sizes.deviations(sizes, found.nearest)[:, 0].round(1)
+    if found.log_probabilities is not None:
+        columns["evidence"] = evidence_column(to_evidence(found.log_probabilities))
+    return pa.table(columns, schema)

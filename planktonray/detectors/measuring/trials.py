@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from planktonray.detectors.bank import calibrate
+from planktonray.detectors.bank import set_thresholds
 from planktonray.detectors.model import fit_models
 from planktonray.detectors.sample import TRAIN, Sample, training_split
 from planktonray.detectors.settings import Settings
@@ -52,25 +52,15 @@ def with_folds(trial: Trial, sample: Sample, folds: int) -> list[Trial]:
 def run_trial(sample: Sample, trial: Trial) -> list[Outcome]:
     split = training_split(sample, trial.years, (*trial.withheld, *trial.left_out))
     projection_rows = None if trial.refit_projection else training_split(sample, trial.years, trial.withheld).train
-    held_out = sample.x[sample.split != TRAIN]
+    held_out = sample.split != TRAIN
     outcomes = []
     for settings, model in zip(trial.grid, fit_models(split, trial.grid, serial_map, projection_rows), strict=True):
-        bank = calibrate(model, split, settings.accept)
-        nearest, scores = model.nearest(held_out)
+        found = set_thresholds(model, split, settings.accept).predict(sample.x[held_out], sample.sizes_of(held_out))
         # Where the scale moves with the set of classes, each bank is put on its own footing.
-        zero, unit = (0.0, 1.0) if settings.kind.fixed_scale else typical(model.nearest(split.val.x)[1])
-        margin = bank.margin(nearest, scores)
-        outcomes.append(
-            Outcome(
-                trial.left_out,
-                split.class_ids,
-                split.class_ids[nearest],
-                (scores - zero) / unit,
-                margin,
-                zero,
-                unit,
-            )
-        )
+        validating = np.isin(np.flatnonzero(held_out), split.val.rows)
+        zero, unit = (0.0, 1.0) if settings.kind.fixed_scale else typical(found.scores[validating])
+        nearest, scores = split.class_ids[found.nearest], (found.scores - zero) / unit
+        outcomes.append(Outcome(trial.left_out, split.class_ids, nearest, scores, found.margins, zero, unit))
     return outcomes
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from planktonray.detectors.measuring.trials import Outcome, unknown_scores
 from planktonray.detectors.sample import TEST, TRAIN, VAL, Sample
 from planktonray.detectors.thresholds import balanced_threshold
-from planktonray.detectors.trials import Outcome, unknown_scores
 from planktonray.records import Array, Row
 
 _Z = 1.96
@@ -30,6 +30,7 @@ class Cell:
     test_year: int | None = None
     split: int = TEST
     unknown: tuple[int, ...] | None = None  # the classes that may count as unknown; None for all
+    own_thresholds: bool = False  # measure a deployed bank as it is
 
 
 def wilson(hits: int, total: int) -> tuple[float, float]:
@@ -82,7 +83,7 @@ def measure(sample: Sample, cell: Cell, outcomes: Sequence[Outcome]) -> list[Row
     threshold = validation_threshold(sample, outcomes, cell.train_years)
     crossing = _balance(full, y, known, left_score, unknown)
     line, notes = threshold, []
-    if threshold is None and sample.tuned_classes and crossing:
+    if threshold is None and sample.tuned_classes and crossing and not cell.own_thresholds:
         line = crossing[0]
         notes.append(_AT_CROSSING)
     elif sample.tuned_classes and not unknown.any():

@@ -1,0 +1,1 @@
+"""Audits: a random sample for an expert, and the abundances that its verdicts give."""

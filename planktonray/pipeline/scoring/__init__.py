@@ -1,0 +1,1 @@
+"""Applying a bank, and adjusting its classes to each day."""
