@@ -20,12 +20,15 @@ class Archive:
     blooms: dict[tuple[str, str], str]  # by site and day, the class that was absent the day before
 
 
-def write_archive(folder, seed, days, classes=52):
-    """Half of a labelled class's images, 100 at most, are labels. The water holds only the others."""
+def write_archive(folder, seed, days, fewest, classes=52):
+    """Half of a labelled class's images, 100 at most, are labels. The water holds only the others.
+
+    The labelled classes are drawn from those with the `fewest` images or more.
+    """
     random, pools = np.random.default_rng(seed), defaultdict(list)
     for one in sorted(pictures(), key=lambda one: one.lot(seed)):
         pools[one.label].append(one)
-    large = sorted(name for name, pool in pools.items() if len(pool) >= 40)
+    large = sorted(name for name, pool in pools.items() if len(pool) >= fewest)
     labelled, labels = sorted(random.choice(large, classes, replace=False).tolist()), []
     for name in labelled:
         taken = min(100, len(pools[name]) // 2)

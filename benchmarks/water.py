@@ -1,4 +1,4 @@
-"""Answers on real water, through the commands: python -m benchmarks.water WORK_FOLDER [PART[:SEED]]...
+"""Answers on real water, through the commands: python -m benchmarks.water WORK_FOLDER [PART[:SEED[:FEWEST]]]...
 
 The parts are `foreign`, `moved`, `counts`, `audits` and `top1`. Seeds below 10 are for choosing settings, and
 figures are reported on others. A repeat reuses what WORK_FOLDER holds.
@@ -69,22 +69,22 @@ def moved(work):
     show("chaetoceros: share accepted, with labels from all the rest", ["water", "1ec8b4b", "now"], rows, ".3f")
 
 
-def simulated(work, seed, days=12):
-    archive = write_archive(folder := work / f"days-{seed}", seed, days)
+def simulated(work, seed, fewest=80, days=12):
+    archive = write_archive(folder := work / f"days-{seed}", seed, days, fewest)
     for release in releases(work):
         release.run("run", folder.name, folder / "archive", "--labels", folder / "labels.zip")
     return archive
 
 
-def counts(work, seed=10):
-    archive, rows = simulated(work, seed), []
+def counts(work, seed=10, fewest=80):
+    archive, rows = simulated(work, seed, fewest), []
     for site, unlabelled in SITES.items():
         for release in releases(work):
             rows.append([unlabelled, release.name, *count_errors(release, f"days-{seed}", site, archive)])
         rows[-2].append(None)
         rows[-1].append(rows[-1][2] / rows[-2][2])
     header = ["unlabelled", "release", "Bray-Curtis", "rare overcounted", "new class recall kept", "error ratio"]
-    show(f"Uneven days, seed {seed}", header, rows, ".3f")
+    show(f"Uneven days, seed {seed}, labelled classes of {fewest} images or more", header, rows, ".3f")
 
 
 def count_errors(release, store, site, archive):
@@ -159,6 +159,6 @@ def top1_shares(store, tenth):
 
 if __name__ == "__main__":
     with planktonray.session():
-        for given in sys.argv[2:] or ("foreign", "moved", "counts:10", "counts:11", "audits:10", "top1"):
+        for given in sys.argv[2:] or ("foreign", "moved", "counts:10", "counts:11:40", "audits:10", "top1"):
             part, *seeds = given.split(":")
             globals()[part](Path(sys.argv[1]).resolve(), *map(int, seeds))

@@ -46,6 +46,7 @@ def folder(tiny, tmp_path_factory):
         patch.setitem(encoders._SAMPLES, "fisher", 2000)
         planktonray.run(folder / "s", folder / "raw", labels=folder / "labelled", weights=tiny["weights"])
         planktonray.evaluate(folder / "s")
+        planktonray.audit(folder / "s")
         yield folder
 
 

@@ -34,12 +34,12 @@ def main(folder, target):
         planktonray.label(store, folder / "labels.csv")
         planktonray.metadata(store, folder / "metadata.csv")
         planktonray.evaluate(store)
-        banks = [{"detector": "ocsvm"}]
-        if hasattr(planktonray, "tune"):
-            planktonray.tune(store, "tuned", epochs=10, **tiny)
-            banks += [{"features": "tuned"}, {"features": f"tuned+{TINY}"}]
-        for options in banks:
+        planktonray.tune(store, "tuned", epochs=10, **tiny)
+        for options in ({"detector": "ocsvm"}, {"features": "tuned"}, {"features": f"tuned+{TINY}"}):
             planktonray.run(store, **options)
+        audited = planktonray.audit(store)["image_id"].to_pylist()
+        (folder / "audit.csv").write_text("image_id,label" + "".join(f"\n{one},centric" for one in audited))
+        planktonray.label(store, folder / "audit.csv")
         planktonray.optimize(store, grace_hours=0)
     (folder / "tiny.safetensors").unlink()
     (folder / "views.json").write_text(json.dumps(every_view(store)))

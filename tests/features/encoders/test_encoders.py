@@ -167,3 +167,9 @@ def test_a_crowded_gpu_still_finishes():
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert encoder.budget.tokens < budget
+
+
+def test_turned_is_the_same_for_an_image_upside_down(tiny):
+    images = shapes(6)
+    encoder = build_encoder("turned:test_vit", "cpu", tiny["weights"])
+    assert cosines(encoder.encode(images), encoder.encode([np.rot90(one, 2) for one in images])).min() > 0.99999

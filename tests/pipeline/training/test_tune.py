@@ -87,3 +87,22 @@ def test_what_cannot_be_tuned_is_explained(store, tiny):
         planktonray.tune(store, "one", unknown="chain,pennate,centric", **tiny)
     with pytest.raises(ClusterError, match="room for 2 workers"):
         planktonray.tune(store, "many", resources=planktonray.Resources(3, 1), wait=0, **tiny)
+
+
+def test_another_store_borrows_the_backbone_and_knows_what_it_has_seen(tuned, site, tmp_path):
+    planktonray.extract(other := tmp_path / "other", labels=site.labels, features="ltp")
+    with pytest.raises(InputError, match="It has: Shapes"):
+        planktonray.tune(other, "absent", from_store=tuned.store)
+    assert planktonray.tune(other, "shapes", from_store=tuned.store) == tuned.result
+    assert planktonray.evaluate(other, features="Shapes")["caught"] is not None
+    with pytest.raises(InputError, match="tuned on"):
+        planktonray.evaluate(other, features="Shapes", unknown="pennate")
+
+
+def test_unlabelled_images_are_learned_from_and_stay_unlabelled(store, tiny):
+    labels = rows(store, "FROM labels ORDER BY ALL")
+    with pytest.raises(InputError, match="has seen the withheld classes"):
+        planktonray.tune(store, "more", unlabelled=1, unknown="chain", **tiny)
+    result = planktonray.tune(store, "more", unlabelled=1, epochs=1, **tiny)
+    assert 20 < result["pseudo_labelled"] <= result["images"] / 2
+    assert rows(store, "FROM labels ORDER BY ALL") == labels
