@@ -1,31 +1,26 @@
 """Back-tests of the alert rules: python -m benchmarks.alerts [PART]...
 
-The parts are `rate`, `group` and `morphology`.
+The parts are `rate`, `budget` and `morphology`.
 """
 
 import sys
 import tempfile
 import zipfile
 from dataclasses import replace
-from datetime import datetime, timedelta
-from itertools import chain
+from datetime import date, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
+import pyarrow.parquet as pq
 from PIL import Image
 
 import planktonray
-from benchmarks.common import DATA, WITHHELD, show
-from planktonray.monitor.groups import group_episodes
+from benchmarks.common import DATA, show
+from planktonray.monitor.episodes import Day
 from planktonray.monitor.limits import paper_episodes
 from planktonray.monitor.rate import rate_episodes
-from planktonray.monitor.summaries import LOW_MARGIN, DaySummary
 from planktonray.pipeline.alerts.stage import daily
-from planktonray.pipeline.banks import load_bank
-from planktonray.pipeline.vectors import scored_vectors
 from planktonray.sources.tables.counts import read_counts
-from planktonray.store.storage import Store
 from planktonray.synthetic.raw import write_bin
 
 START = datetime(2024, 1, 1, 12)
@@ -71,6 +66,43 @@ def rate(folder):
     )
 
 
+def budget(folder, seed=1, mixtures=16, places=30):
+    """On series whose "anomalies" are a random sixth of Santa Cruz's classes.
+
+    The bar comes from earlier days only, so every year is judged by a bar that has not seen it.
+    """
+    table, random = pq.read_table(DATA / "santa-cruz-classes.parquet"), np.random.default_rng(seed)
+    counts, ml = np.stack([column.to_numpy() for column in table.columns[3:]], 1), table["ml_analyzed"].to_numpy()
+    dates, index = np.unique([text[:10] for text in table["time"].to_pylist()], return_inverse=True)
+    by_day, volumes = np.stack([np.bincount(index, column) for column in counts.T], 1), np.bincount(index, ml.clip(0))
+
+    def made_of(columns):
+        figures = zip(dates, by_day.sum(1), by_day[:, columns].sum(1), volumes, strict=True)
+        return [Day(date.fromisoformat(day), int(total), int(count), count / ml) for day, total, count, ml in figures]
+
+    def measured(days):
+        untouched = {one.starts for one in rate_episodes(days)}
+        starts = [at for at in range(4, len(days) - 2) if (days[at + 2].day - days[at].day).days == 2]
+        found = [
+            [
+                any(
+                    one.starts >= days[at].day and one.starts not in untouched
+                    for one in rate_episodes(planted(days, at, factor))
+                )
+                for factor in (3, 5)
+            ]
+            for at in random.choice(starts, places, replace=False)
+        ]
+        return [len(untouched) / len(days) * 365.25, *np.mean(found, 0)]
+
+    mixed = [measured(made_of(random.choice(counts.shape[1] - 1, 7, replace=False))) for _ in range(mixtures)]
+    rows = [
+        ["mixtures, mean", *np.mean(mixed, 0).tolist()],
+        ["mixtures, worst", max(mixed)[0], *np.min(mixed, 0)[1:].tolist()],
+    ]
+    show("A budget of 2 a year", ["series", "episodes a year", "finds 3x", "finds 5x"], rows, ".3g")
+
+
 def grey_images(name):
     with zipfile.ZipFile(DATA / name) as archive:
         return {
@@ -104,49 +136,6 @@ def episodes_of(store, instrument, kind):
     ]
 
 
-def group(folder, days=50, onset=36):
-    """The known classes' test images, turned and mirrored for length. A withheld class is 2% from day 36 on."""
-    images, random = grey_images("planktonset22.zip"), np.random.default_rng(0)
-    kinds = {name: name.split("/")[1] for name in images}
-    write_labels(
-        folder / "labels", {n: images[n] for n in images if n.startswith("train") and kinds[n] not in WITHHELD}
-    )
-    known = [images[name] for name in images if name.startswith("test") and kinds[name] not in WITHHELD]
-    known += [image.transpose(turn) for turn in Image.Transpose for image in known]
-    strangers = {kind: [images[name] for name in images if kinds[name] == kind][:120] for kind in WITHHELD}
-    ids = write_stream(folder / "archive", 1, [*known, *chain(*strangers.values())], 10)
-    planktonray.extract(store := folder / "store", folder / "archive", labels=folder / "labels")
-    name, opened = planktonray.train(store), Store(store)
-    bank = load_bank(opened, opened.manifest(), name)
-    x = scored_vectors(opened, opened.manifest(), name, pa.table({"image_id": ids}))
-    found = bank.predict(x, np.array([image.size for image in (*known, *chain(*strangers.values()))], np.float32))
-    nearest, scores, placed, classes = found.nearest, found.margins, bank.space.transform(x), len(bank.model.classes)
-
-    def episodes(stream):
-        """Every stream holds the same images, so they are embedded once and given to the rule directly."""
-        summaries = []
-        for number, rows in enumerate(np.array_split(stream, days)):
-            low = rows[scores[rows] < LOW_MARGIN]
-            low = np.concatenate([low[scores[low] < 0][:200], low[scores[low] >= 0][:100]])
-            day, counts = START.date() + timedelta(days=number), np.bincount(nearest[rows], minlength=classes)
-            summaries.append(
-                DaySummary(day, counts, None, None, None, list(low), nearest[low], scores[low], placed[low])
-            )
-        return group_episodes(summaries, bank.space.vectors, bank.space.classes)
-
-    for length in (len(known) // 4, len(known)):
-        places = np.linspace(length * onset / days, length - 1, round(0.02 * length * (1 - onset / days))).astype(int)
-        rows = []
-        for number, kind in enumerate(WITHHELD):
-            stream = random.permutation(length)
-            stream[places] = len(known) + 120 * number + np.arange(len(places))
-            found = [one for one in episodes(stream) if np.mean(np.array(one.examples) >= len(known)) > 0.3]
-            shuffled = sum(len(episodes(random.permutation(stream))) for _ in range(3))
-            rows.append([kind, (found[0].starts - START.date()).days - onset if found else "missed", shuffled])
-        title = f"{length // days} images a day, {len(places)} planted in all"
-        show(title, ["withheld class", "days to its episode", "episodes in 3 shuffled controls"], rows)
-
-
 def morphology(folder, days=16):
     """Live and fixed Chaetoceros of IFCB202 in 2024 are one class. The stream is 48 live images, then 48 fixed."""
     images, random = grey_images("chaetoceros.zip"), np.random.default_rng(0)
@@ -175,6 +164,6 @@ def morphology(folder, days=16):
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("rate", "group", "morphology"):
+    for part in sys.argv[1:] or ("rate", "budget", "morphology"):
         with tempfile.TemporaryDirectory() as scratch:
             globals()[part](Path(scratch))

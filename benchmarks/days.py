@@ -29,6 +29,7 @@ def write_archive(folder, seed, days, fewest, classes=52):
     for one in sorted(pictures(), key=lambda one: one.lot(seed)):
         pools[one.label].append(one)
     large = sorted(name for name, pool in pools.items() if len(pool) >= fewest)
+    classes = min(classes, len(large))
     labelled, labels = sorted(random.choice(large, classes, replace=False).tolist()), []
     for name in labelled:
         taken = min(100, len(pools[name]) // 2)

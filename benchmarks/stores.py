@@ -91,6 +91,8 @@ def score_store(folder, bins, each, years, classes=30):
             score = random.normal(1.65, 1, len(shared)).astype(np.float32)
             nearest = names.take(random.choice(classes, len(shared), p=shares / shares.sum()))
             scores = extended(shared, bank="bank-1", nearest_class=nearest, score=score, is_anomaly=score < 0)
+            unadjusted = {field.name: pa.scalar(None, field.type) for field in list(SCHEMAS["scores"])[9:]}
+            scores = extended(scores, **unadjusted)
             writer.append("scores", scores, owner="bank-1", year=rows["year"][0].as_py(), part=new_id(), raw=True)
             all_bins.append(rows)
         writer.upsert_bins(pa.concat_tables(all_bins))

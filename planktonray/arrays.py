@@ -36,3 +36,16 @@ def split_groups(flat: Mapping[str, T], separator: str = "/") -> dict[str, dict[
         group, _, name = key.partition(separator)
         groups.setdefault(group, {})[name] = value
     return groups
+
+
+def nearest_rows(queries: NDArray[Any], rows: NDArray[Any], count: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The distances to each query's nearest rows, and their numbers. Fewer than `count` if there are no more."""
+    from sklearn.neighbors import NearestNeighbors
+
+    return NearestNeighbors(algorithm="brute").fit(rows).kneighbors(queries, min(count, len(rows)))
+
+
+def quantised(x: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """A byte for each value, and the factor that restores each row."""
+    factors = np.abs(x).max(1).clip(1e-12) / 127
+    return np.rint(x / factors[:, None]).astype(np.int8), factors.astype(np.float32)

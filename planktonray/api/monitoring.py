@@ -17,6 +17,7 @@ from planktonray.pipeline.alerts.news import mark_shown, new_alerts
 from planktonray.pipeline.alerts.rows import Alert
 from planktonray.pipeline.alerts.stage import Rules, alerts_are_current, daily, rate_rows, update_alerts
 from planktonray.pipeline.banks import find_bank
+from planktonray.pipeline.discovery.newcomers import compared_set
 from planktonray.records import Location, serial_map
 from planktonray.sources.locations import absolute
 from planktonray.sources.tables.counts import read_counts
@@ -39,19 +40,21 @@ def alerts(
     watch: Location | None = None,
     rule: str | None = None,
     limit: float | None = None,
+    budget: float | None = None,
     show: Callable[[Alerts], None] | None = None,
     **where: Unpack[ClusterOptions],
 ) -> Alerts:
-    """A bank's episodes, brought up to date if it is the current one. The store keeps `watch`, `rule` and `limit`.
+    """A bank's episodes, brought up to date if it is the current one.
 
-    New episodes count as shown only after `show` has returned.
+    The store keeps `watch`, `rule`, `limit` and `budget`, which is in episodes a year. New episodes count as shown
+    only after `show` has returned.
     """
     manifest = Store(store).manifest()
-    name = find_bank(manifest, bank)
-    if any(choice is not None for choice in (watch, rule, limit)):
+    name = find_bank(manifest, bank) if bank or not manifest.groupings or manifest.banks else ""
+    if any(choice is not None for choice in (watch, rule, limit, budget)):
         with job(store, where) as (writer, _):
-            use_rules(writer, watch, rule, limit)
-    is_current = name == manifest.current_bank
+            use_rules(writer, watch, rule, limit, budget)
+    is_current = name == (manifest.current_bank or "")
     with (
         _with_current_alerts(store, where) if is_current else nullcontext((Store(store), manifest)) as (
             opened,
@@ -78,7 +81,7 @@ def _with_current_alerts(store: Location, where: ClusterOptions) -> Iterator[tup
     """The store with its alerts brought up to date: in a scratch folder if it is read-only."""
     opened = Store(store)
     try:
-        if (manifest := opened.manifest()).current_bank and not alerts_are_current(manifest):
+        if compared_set(manifest := opened.manifest()) and not alerts_are_current(manifest):
             with job(store, where) as (writer, cluster):
                 update_alerts(writer, cluster.map)
     except BusyError:
@@ -91,25 +94,36 @@ def _with_current_alerts(store: Location, where: ClusterOptions) -> Iterator[tup
     yield opened, opened.manifest()
 
 
-def alerts_from_counts(table: Location, *, rule: str | None = None, limit: float | None = None) -> list[Alert]:
+def alerts_from_counts(
+    table: Location, *, rule: str | None = None, limit: float | None = None, budget: float | None = None
+) -> list[Alert]:
     """The rate rule on a table of images and anomalies for each bin or day. It needs no store."""
-    rows = rate_rows(daily(read_counts(absolute(table))), _rate_rule(Rules(), rule, limit))
+    rows = rate_rows(daily(read_counts(absolute(table))), _rate_rule(Rules(), rule, limit, budget))
     return sorted(rows, key=lambda row: row["starts"])
 
 
-def use_rules(writer: Writer, watch: Location | None, rule: str | None = None, limit: float | None = None) -> None:
+def use_rules(
+    writer: Writer,
+    watch: Location | None,
+    rule: str | None = None,
+    limit: float | None = None,
+    budget: float | None = None,
+) -> None:
     before = Rules(**writer.manifest.options.get("alerts", {}))
-    rules = _rate_rule(before, rule, limit)
+    rules = _rate_rule(before, rule, limit, budget)
     rules = rules if watch is None else replace(rules, watch=read_watch_list(absolute(watch)))
     if rules != before:
         writer.keep_option("alerts", asdict(rules))
 
 
-def _rate_rule(rules: Rules, rule: str | None, limit: float | None) -> Rules:
+def _rate_rule(rules: Rules, rule: str | None, limit: float | None, budget: float | None) -> Rules:
     if rule not in (None, "default", "paper"):
         raise InputError("The rule is `default` or `paper`.")
     if limit is not None and (rule == "default" or not limit >= 0):
         raise InputError("A limit is a number of anomalies a day, for the paper's rule.")
+    if budget is not None and not 0.1 <= budget <= 100:
+        raise InputError("A budget is 0.1 to 100 episodes a year.")
+    rules = replace(rules, budget=budget or rules.budget)
     return rules if rule is None and limit is None else replace(rules, paper=rule != "default", limit=limit)
 
 

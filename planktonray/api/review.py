@@ -2,29 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Unpack
 
 import pyarrow as pa
 
 from planktonray import defaults
 from planktonray.api import arguments
 from planktonray.api.arguments import Locations
-from planktonray.cluster.session import Cluster, ClusterOptions
 from planktonray.errors import InputError
-from planktonray.features.recipes import members
 from planktonray.outputs.class_scores import export_class_scores
 from planktonray.outputs.exports import export_ecotaxa, export_folder, export_images
 from planktonray.outputs.rankings import rankings
 from planktonray.pipeline.audits.results import refresh_audits
 from planktonray.pipeline.banks import find_bank
-from planktonray.pipeline.feature_sets import find_feature_set
 from planktonray.pipeline.labels.imports import import_labels
 from planktonray.pipeline.metadata import import_corrections
 from planktonray.pipeline.pixels import Archive
-from planktonray.pipeline.similar import find_similar
 from planktonray.records import Imported, Location
 from planktonray.sources.locations import absolute
-from planktonray.sources.tables.label_files import plain_image_id, read_labels
+from planktonray.sources.tables.label_files import read_labels
 from planktonray.sources.tables.metadata import read_metadata
 from planktonray.store.sql import query
 from planktonray.store.sql.database import connect
@@ -58,27 +53,6 @@ def metadata(store: Location, table: Location) -> Imported:
         done = import_corrections(writer, rows, absolute(table))
         refresh_audits(writer)
         return done
-
-
-def similar(
-    store: Location,
-    image_id: str,
-    *,
-    count: int = defaults.LOOK_ALIKES,
-    features: str | None = None,
-    **where: Unpack[ClusterOptions],
-) -> pa.Table:
-    """The images whose vectors have the highest cosine to this one's, from all years."""
-    if not 1 <= count <= 100_000:
-        raise InputError("Ask for between 1 and 100,000 look-alikes.")
-    opened = Store(store)
-    manifest = opened.manifest()
-    only = next(iter(manifest.feature_sets)) if len(manifest.feature_sets) == 1 else None
-    name, *others = members(find_feature_set(manifest, features or only))
-    if others and features:
-        raise InputError("Look-alikes are found in one feature set, not in several fused.")
-    with Cluster(**where) as cluster:
-        return find_similar(opened, cluster, name, plain_image_id(image_id), count)
 
 
 def rank(store: Location, select: str, *, top: int = defaults.TOP_CLASSES, bank: str | None = None) -> pa.Table:

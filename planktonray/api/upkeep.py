@@ -10,6 +10,7 @@ from planktonray.errors import InputError
 from planktonray.pipeline.alerts.stage import update_alerts
 from planktonray.pipeline.audits.results import refresh_audits
 from planktonray.pipeline.banks import find_bank, make_current
+from planktonray.pipeline.discovery.groups import assign_groups
 from planktonray.pipeline.scoring.adjust import adjust
 from planktonray.pipeline.upkeep import optimize as optimizing
 from planktonray.pipeline.upkeep import remove as removing
@@ -64,6 +65,8 @@ def remove(
         removal = removing.remove(writer, targets)
         if writer.manifest.select("banks", removal.current_bank or ""):
             adjust(writer, cluster, str(removal.current_bank))
+        assign_groups(writer, cluster)
+        if not removal.current_bank or writer.manifest.select("banks", removal.current_bank):
             update_alerts(writer, cluster.map)
         refresh_audits(writer)
         return removal

@@ -21,6 +21,7 @@ def episodes_text(episodes: list["Alert"]) -> str:
         lines.append(
             f"{one['starts']} to {one['ends']}  {one['instrument'] or '-'}  {one['kind']}: {one['summary']}{amount}"
         )
+        lines += [f"    To name it: label --group {one['alert_id']}=NAME"] if one.get("first_seen") else []
         lines += [f"    {one['instrument_changes']}"] if one.get("instrument_changes") else []
     return "\n".join(lines) or "No alert episodes."
 
@@ -37,6 +38,9 @@ def alerts(
         Literal["default", "paper"] | None, Option(help="The rate rule. The store keeps the choice.")
     ] = None,
     limit: Annotated[float | None, Option(help="Use the paper's rule with this many anomalies a day.")] = None,
+    budget: Annotated[
+        float | None, Option(help=f"Rate episodes a year to aim for. Default: {defaults.EPISODES_A_YEAR:g}.")
+    ] = None,
     fail_on_new: o.FailOnNew = False,
     json: o.Json = False,
     *,
@@ -51,9 +55,11 @@ def alerts(
     if counts:
         if watch or bank:
             raise typer.BadParameter("--watch and --bank need a store; --counts runs the rate rule alone.")
-        show(new := planktonray.alerts_from_counts(counts, rule=rule, limit=limit))
+        show(new := planktonray.alerts_from_counts(counts, rule=rule, limit=limit, budget=budget))
     elif store:
-        given: dict[str, Any] = {"bank": bank, "watch": watch, "rule": rule, "limit": limit} | vars(where)
+        given: dict[str, Any] = {"bank": bank, "watch": watch, "rule": rule, "limit": limit, "budget": budget} | vars(
+            where
+        )
         new = planktonray.alerts(store, show=lambda result: show(result.episodes), **given).new
     else:
         raise typer.BadParameter("Give --store or --counts.")

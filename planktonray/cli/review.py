@@ -1,4 +1,4 @@
-"""label, metadata, similar, rank, export and banks."""
+"""label, metadata, rank, export and banks."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -24,11 +24,18 @@ def _named(done: "Imported") -> str:
 def label(
     store: o.Store,
     sources: Annotated[
-        list[str], Argument(metavar="FILE...", help="CSV tables, .mat files or their folder, EcoTaxa exports.")
-    ],
+        list[str] | None, Argument(metavar="[FILE]...", help="CSV tables, .mat files or their folder, EcoTaxa exports.")
+    ] = None,
+    group: Annotated[
+        list[str] | None, Option(metavar="ID=NAME", help="Name a group or a newcomer. Repeatable.")
+    ] = None,
 ) -> None:
-    """Import labels."""
-    for source, done in zip(sources, planktonray.label(store, sources), strict=False):
+    """Import labels, or name groups."""
+    if bool(sources) == bool(group) or not all("=" in text for text in group or ()):
+        raise typer.BadParameter("Give either files, or --group ID=NAME.")
+    names: dict[int | str, str] = {text.partition("=")[0]: text.partition("=")[2] for text in group or ()}
+    results = planktonray.label(store, sources) if sources else planktonray.name_groups(store, names)
+    for source, done in zip(sources or [f"Group {one}" for one in names], results, strict=False):
         print(f"{source}: {done.read:,} labels, of which {done.changed:,} are new or changed.{_named(done)}")
 
 
@@ -40,22 +47,6 @@ def metadata(
     done = planktonray.metadata(store, table)
     waiting = f"{done.waiting:,} are not in the store yet"
     print(f"{done.read:,} bins, of which {done.changed:,} changed and {waiting}.{_named(done)}")
-
-
-@command
-def similar(
-    store: o.Store,
-    image_id: Annotated[str, Argument(metavar="IMAGE_ID")],
-    count: Annotated[int, Option("--count", "-n")] = defaults.LOOK_ALIKES,
-    features: o.Features = None,
-    form: o.Form = "table",
-    address: o.Address = None,
-) -> None:
-    """Find an image's look-alikes across all years."""
-    from planktonray.outputs.results import write_result
-
-    found = planktonray.similar(store, image_id, count=count, features=features, address=address)
-    write_result(found.to_reader(), form, sys.stdout.buffer)
 
 
 @command

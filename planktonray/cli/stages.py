@@ -77,6 +77,9 @@ def site(
 def _show_run(result: "Run") -> None:
     scored = f", {result.scored:,} scored with {result.bank}" if result.bank else ""
     print(f"{result.extraction.images:,} images extracted{scored}.")
+    if result.report:
+        print(f"With no labels, they are in {result.groups:,} groups. See them, with images per mL, in {result.report}")
+        print("`planktonray label --group ID=NAME` names one, and the next run then trains a bank.")
     if result.new_alerts:
         print(f"New alert episodes:\n{episodes_text(result.new_alerts)}")
     sys.stdout.flush()

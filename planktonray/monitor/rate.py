@@ -8,12 +8,15 @@ import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 from itertools import pairwise
 from statistics import median
 
+from planktonray import defaults
 from planktonray.monitor.episodes import LONGEST_PAUSE_DAYS, Day, Episode, merge_days
 
-DEVIATIONS = 3.0  # to start an episode; two thirds of it keep one going
+_USUAL_BAR, _HIGHEST_BAR = 3.0, 6.0  # deviations that start an episode; two thirds of the usual keep one going
+_BUDGET_YEARS, _PRIOR_YEARS = 3, 0.5
 _LEAST_RISE, _LEAST_RISE_PER_ML, _ABOVE_RECENT = 2.0, 1.5, 1.6  # factors
 _WARM_UP_DAYS, _BASELINE_DAYS = 3, 4  # sampled ones
 _MEMORY_DAYS, _RECENT_DAYS, _LONGEST_EPISODE_DAYS = 90, 10, 45
@@ -99,20 +102,34 @@ def _starts_episode(rise: _Rise, days: Sequence[Day], ordinary: Sequence[Day], d
     )
 
 
-def _continues_episode(rise: _Rise, deviations: float) -> bool:
-    return rise.deviations > deviations * 2 / 3 and rise.size > math.log(_LEAST_RISE)
+def _lowest_bar(budget: float) -> float:
+    return _USUAL_BAR * (defaults.EPISODES_A_YEAR / budget) ** 0.1
+
+
+def _own_bar(rises: dict[date, float], first: date, today: date, budget: float) -> float:
+    """The bar that would have kept the site's last years within its budget. `rises` passed the lowest one."""
+    years = min(_BUDGET_YEARS, (today - first).days / 365.25)
+    strengths = sorted((size for day, size in rises.items() if (today - day).days <= 365.25 * years), reverse=True)
+    allowed = int(budget * (years + _PRIOR_YEARS))
+    return min(_HIGHEST_BAR, strengths[allowed]) if len(strengths) > allowed else 0
+
+
+def _continues_episode(rise: _Rise) -> bool:
+    return rise.deviations > _USUAL_BAR * 2 / 3 and rise.size > math.log(_LEAST_RISE)
 
 
 def _is_too_thin_to_end(event: Sequence[Day], today: Day) -> bool:
     return bool(event) and today.images * event[-1].count / event[-1].images < _FEWEST_ANOMALIES
 
 
-def rate_episodes(days: Sequence[Day], deviations: float = DEVIATIONS) -> list[Episode]:
+def rate_episodes(days: Sequence[Day], budget: float = defaults.EPISODES_A_YEAR) -> list[Episode]:
+    """`budget` is in episodes a year."""
     days = [day for day in days if day.images]
     ordinary: list[Day] = []  # days in alert stay out, so that a long event does not become its own baseline
     event: list[Day] = []
     surprises: deque[float] = deque(maxlen=_MEMORY_DAYS)
     findings: list[Episode | None] = []
+    rises: dict[date, float] = {}
     for index, today in enumerate(days):
         pause = (today.day - days[index - 1].day).days if index else 0
         if event and (pause > LONGEST_PAUSE_DAYS or (today.day - event[0].day).days > _LONGEST_EPISODE_DAYS):
@@ -120,7 +137,11 @@ def rate_episodes(days: Sequence[Day], deviations: float = DEVIATIONS) -> list[E
         finding, so_far = None, days[: index + 1]
         if len(ordinary) >= _WARM_UP_DAYS:
             rise = _measure_rise(so_far, ordinary, surprises, bool(event))
-            if _continues_episode(rise, deviations) if event else _starts_episode(rise, so_far, ordinary, deviations):
+            in_alert = bool(event) and _continues_episode(rise)
+            if not event and _starts_episode(rise, so_far, ordinary, _lowest_bar(budget)):
+                in_alert = rise.deviations > _own_bar(rises, days[0].day, today.day, budget)
+                rises[today.day] = rise.deviations
+            if in_alert:
                 finding = _finding(today, 1 / (1 + math.exp(-rise.level)), rise.deviations)
             else:
                 surprises.append(abs(rise.size) * rise.spread / math.sqrt(rise.spread**2 + rise.sampling_variance))

@@ -34,7 +34,7 @@ def timeline(rates: pa.Table, populations: pa.Table, episodes: Sequence[Alert], 
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the browser draws the text, so a glyph that matplotlib lacks is no loss
         figure = Figure((11, 4.6), layout="constrained")
-        upper, lower = figure.subplots(2, sharex=True, height_ratios=(3, 2))
+        upper, lower = figure.subplots(2, sharex=True, height_ratios=(3, 2 if len(rates) else 0.3))
         days, position = np.unique(populations["day"].to_numpy(), return_inverse=True)
         names = dict(sorted(zip(populations["rank"].to_pylist(), populations["class"].to_pylist(), strict=True)))
         values = np.zeros((len(names), len(days)))
@@ -55,6 +55,7 @@ def timeline(rates: pa.Table, populations: pa.Table, episodes: Sequence[Alert], 
         lower.set_ylim(bottom=0)
         lower.set_ylabel("anomalous images")
         lower.yaxis.set_major_formatter(PercentFormatter(1))
+        lower.yaxis.set_visible(bool(len(rates)))  # there is no rate without a bank
         kinds = {}
         for episode in episodes:
             lane, half = list(KIND_COLOURS).index(episode["kind"]), timedelta(days=1)

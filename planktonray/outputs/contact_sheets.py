@@ -11,7 +11,7 @@ import pyarrow as pa
 from PIL import Image
 
 from planktonray.arrays import unit_rows
-from planktonray.monitor.groups import look_alike_groups
+from planktonray.grouping.look_alikes import look_alike_groups
 from planktonray.pipeline.alerts.evidence import episode_images
 from planktonray.pipeline.alerts.rows import Alert
 from planktonray.pipeline.banks import load_space
@@ -33,17 +33,21 @@ _EXEMPLARS, _THUMBNAIL = 6, (160, 96)
 class Sheet:
     ids: list[str]
     alike: bool  # False for the leftovers
-    nearest_class: str
+    nearest_class: str | None
     exemplars: list[str]
 
 
 def sheets_for(db: Database, manifest: Manifest, bank: str, episodes: Sequence[Alert]) -> dict[str, list[Sheet]]:
     """By alert id. `episodes` are newest first."""
+    if not bank:
+        return {one["alert_id"]: [Sheet(one["examples"], True, None, [])] for one in episodes[:_BRIEF_EPISODES]}
     space, record = load_space(db.store, manifest, bank), manifest.banks[bank]
     chosen = {}
     for number, episode in enumerate(episodes[:_BRIEF_EPISODES]):
         full = number < _FULL_EPISODES
-        ids = episode["examples"] + (episode_images(db, manifest, episode, _FULL_IMAGES) if full else [])
+        ids = episode["examples"] + (
+            episode_images(db, manifest, episode, _FULL_IMAGES) if full and episode["kind"] != "group" else []
+        )
         db.define(
             during=scores_between(db, manifest, bank, episode["starts"], episode["ends"]),
             shown=pa.table(

@@ -54,14 +54,15 @@ def find_vectors(
     manifest: Manifest,
     feature_sets: Sequence[str],
     ids: pa.ChunkedArray,
-    times: Collection[datetime | None],
+    times: Collection[datetime | None] | None,
     tasks: TaskMap = serial_map,
 ) -> tuple[Array, Array]:
-    """A row for each id with these sets' vectors side by side, and which have all. They are filed under `times`."""
+    """A row for each id with these sets' vectors side by side, and which have all. `times` narrow the search."""
     edges = np.cumsum([0, *map(manifest.width, feature_sets)])
     vectors, found = np.zeros((len(ids), edges[-1]), np.float16), np.zeros((len(feature_sets), len(ids)), bool)
     for name, has, (start, end) in zip(feature_sets, found, pairwise(edges), strict=True):
-        files = covering(manifest.select("features", name), times)
+        files = manifest.select("features", name)
+        files = files if times is None else covering(files, times)
         for positions, picked in tasks(pick_vectors, (store, ids.combine_chunks()), files):
             if picked is not None:
                 vectors[positions, start:end], has[positions] = picked, True
@@ -71,10 +72,10 @@ def find_vectors(
 def bank_vectors(store: Store, manifest: Manifest, bank: str, rows: pa.Table) -> tuple[Array, Array]:
     """The same for the sets that a bank judges by. `rows` has image_id, and may have time to narrow the search."""
     sets = members(manifest.banks[bank].feature_set)
-    return find_vectors(store, manifest, sets, rows["image_id"], _filing_times(rows))
+    return find_vectors(store, manifest, sets, rows["image_id"], filing_times(rows))
 
 
-def _filing_times(rows: pa.Table) -> set[datetime | None]:
+def filing_times(rows: pa.Table) -> set[datetime | None]:
     """An image is filed under the time in its id, even where the user has corrected that."""
     times = rows["time"].to_pylist() if "time" in rows.column_names else repeat(None)
     return {time_in(image_id) or time for image_id, time in zip(rows["image_id"].to_pylist(), times, strict=False)}
@@ -102,5 +103,5 @@ def image_sizes(store: Store, manifest: Manifest, ids: pa.ChunkedArray, times: C
 def predict_stored(store: Store, manifest: Manifest, name: str, bank: Bank, rows: pa.Table) -> tuple[Array, Prediction]:
     """Which of these images have vectors, and what the bank makes of those."""
     vectors, found = bank_vectors(store, manifest, name, rows)
-    sizes = image_sizes(store, manifest, rows["image_id"], _filing_times(rows))
+    sizes = image_sizes(store, manifest, rows["image_id"], filing_times(rows))
     return found, bank.predict(vectors[found], sizes[found])

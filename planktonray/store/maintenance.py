@@ -91,7 +91,7 @@ def remove_dead_files(writer: Writer, grace_seconds: float) -> tuple[int, int]:
     removed = size = 0
     with store.errors("remove dead files"):
         _remove_abandoned_tunings(store, cutoff)
-        for folder in (*SCHEMAS, "banks", "models", "manifests"):
+        for folder in (*SCHEMAS, "banks", "models", "groupings", "index_axes", "metrics", "manifests"):
             for full_path, info in store.fs.find(f"{store.root}/{folder}", detail=True).items():
                 path = full_path[len(store.root) + 1 :]
                 if path in needed or not OWN_NAME.fullmatch(path.rpartition("/")[2]):

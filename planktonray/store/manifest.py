@@ -31,6 +31,7 @@ class File:
     raw: bool = False  # rows of whole raw bins, as against single images
     first: str | None = None  # range of the time column, as ISO text
     last: str | None = None
+    made_from: str = ""  # the ids of the vector files whose images it holds, if it follows several
     format: int = 2  # under which it was written, or 2 if earlier
 
 
@@ -78,6 +79,14 @@ class AuditRecord:
 
 
 @dataclass(frozen=True)
+class GroupingRecord:
+    feature_set: str
+    asked: int  # groups
+    groups: int
+    vectors: int  # that the store held when groups were last added
+
+
+@dataclass(frozen=True)
 class Manifest:
     format: int = FORMAT
     version: int = 0
@@ -89,6 +98,9 @@ class Manifest:
     settled: dict[str, str] = field(default_factory=dict)  # only settled.py reads and builds it
     imports: dict[str, ImportRecord] = field(default_factory=dict)  # oldest first
     audits: dict[str, AuditRecord] = field(default_factory=dict)
+    groupings: dict[str, GroupingRecord] = field(default_factory=dict)  # by the class that they are of, or ""
+    current_grouping: str | None = None
+    last_group_id: int = 0
     detached: tuple[str, ...] = ()  # sources whose absence the user has confirmed
     rejected_banks: tuple[str, ...] = ()  # rolled back or refused, so that `run` never adopts them
     removed: tuple[str, ...] = ()  # names of banks, imports and audits, which are not given out again
@@ -118,6 +130,10 @@ class Manifest:
     def width(self, feature_set: str) -> int:
         """The length of its vectors. For `a+b` that is the sum."""
         return sum(self.feature_sets[name].dimension for name in members(feature_set))
+
+    def narrowest(self, feature_set: str) -> str:
+        """The one of fused sets in which images are compared with each other."""
+        return min(members(feature_set), key=self.width)
 
     def leader(self, feature_set: str) -> str:
         """The set whose files the scores follow. Of fused sets it is the widest, so that the others fit beside it."""
@@ -155,6 +171,7 @@ def decode(data: bytes, location: str) -> Manifest:
         fields["banks"] = {name: BankRecord(**entry) for name, entry in fields["banks"].items()}
         fields["imports"] = {name: ImportRecord(**entry) for name, entry in fields.get("imports", {}).items()}
         fields["audits"] = {name: AuditRecord(**entry) for name, entry in fields.get("audits", {}).items()}
+        fields["groupings"] = {name: GroupingRecord(**entry) for name, entry in fields.get("groupings", {}).items()}
         fields |= {name: tuple(fields.get(name, ())) for name in ("detached", "rejected_banks", "removed")}
         manifest = Manifest(**fields)
         if any(file.path.startswith("/") or ".." in file.path.split("/") for file in manifest.files):

@@ -22,7 +22,7 @@ _LABEL = {"image_id": TEXT, "label": TEXT, "split": TEXT, "origin": TEXT}
 _CORRECTION = {"bin_id": TEXT, "time": TIME, "ml_analyzed": REAL, "skip": FLAG, **_reals("latitude longitude depth")}
 
 # Table -> the format that last added columns to it. In older files those read as null.
-WIDENED = dict.fromkeys(("corrections", "scores", "evaluations", "model_images"), 3)
+WIDENED = dict.fromkeys(("corrections", "scores", "evaluations", "model_images", "alerts"), 3)
 SCHEMAS = {
     "bins": _schema(
         bin_id=TEXT,
@@ -147,22 +147,36 @@ SCHEMAS = {
         instrument_changes=TEXT,
         examples=pa.list_(TEXT),
         raised=TIME,
+        first_seen=pa.date32(),  # of a newcomer
+        nearest_class=TEXT,
         announced=FLAG,  # `run` or `alerts` has shown it
     ),
+    "image_groups": _schema(**_IMAGE, group_id=INT, typicality=pa.float32(), raw=FLAG, file=TEXT),
+    "index": _schema(
+        image_id=TEXT,
+        bin_id=TEXT,
+        time=TIME,
+        cell=INT,
+        code=pa.binary(),
+        factor=pa.float32(),
+        along_mean=pa.float32(),
+        file=TEXT,
+    ),
+    "day_codes": _schema(day=pa.date32(), image_id=TEXT, code=pa.binary()),
+    "newcomer_days": _schema(instrument=TEXT, day=pa.date32(), state=TEXT, images=BIG, ml=REAL),
+    "newcomers": _schema(
+        instrument=TEXT, day=pa.date32(), rise=REAL, image_ids=pa.list_(TEXT), days=pa.list_(pa.date32())
+    ),
+    "newcomer_images": _schema(alert_id=TEXT, image_id=TEXT),
     "imports": _schema(import_id=TEXT, kind=TEXT, source=TEXT, time=TIME, rows=BIG),  # kept in the manifest
     "alert_examples": _schema(image_id=TEXT, png=pa.binary()),
     "day_summaries": _schema(
         instrument=TEXT,
         day=pa.date32(),
         state=TEXT,  # changes with the day's bins and scores
-        counts=pa.list_(BIG),  # this and the next three have an entry for each class of the bank
-        sampled=pa.list_(INT),
+        sampled=pa.list_(INT),  # this and the next two have an entry for each class of the bank
         scatter=pa.list_(REAL),
-        means=pa.binary(),  # float16, as are the vectors
-        doubtful_ids=pa.list_(TEXT),
-        doubtful_classes=pa.list_(INT),
-        doubtful_scores=pa.list_(REAL),
-        vectors=pa.binary(),
+        means=pa.binary(),  # float16
     ),
 }
 

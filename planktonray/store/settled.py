@@ -17,6 +17,7 @@ TRAINING = Stage("train")  # the files behind the labels, when the current bank 
 CHOICE = Stage("choice")  # and what those files said
 ALERTS = Stage("alerts")
 AUDITS = Stage("audits")
+NEWCOMERS = Stage("newcomers")
 _IMAGES = "images "
 
 
@@ -32,6 +33,10 @@ def images(feature_set: str) -> Stage:
 def fusion(bank: str) -> Stage:
     """Scoring the images that lacked one of the fused vectors."""
     return Stage(f"fusion {bank}")
+
+
+def metric(owner: str) -> Stage:
+    return Stage(f"metric {owner}")
 
 
 def adjusting(bank: str, year: int | None) -> Stage:

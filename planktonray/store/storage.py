@@ -130,13 +130,13 @@ class Store:
             self.fs.rm_file(path)
         return path.removeprefix(f"{self.root}/")
 
-    def write(self, table: str, chunks: Iterable[pa.Table], **keys: Any) -> list[File]:
+    def write(self, table: str, chunks: Iterable[pa.Table], regroup: bool = True, **keys: Any) -> list[File]:
         """Publish one Parquet file, or none if there are no rows. Readers see it after a commit."""
-        groups = _row_groups(chunks)
+        groups = _row_groups(chunks) if regroup else iter(chunks)
         if (first := next(groups, None)) is None:
             return []
         path = _path(table, "parquet", keys)
-        narrow = [name for name in first.column_names if name not in ("vector", "vectors", "means", "png")]
+        narrow = [name for name in first.column_names if name not in ("vector", "code", "means", "png")]
         rows, times = 0, []
         with self.errors(f"write {path}"), self._staged(f"{self.root}/{path}") as file:
             with pq.ParquetWriter(
@@ -148,7 +148,7 @@ class Store:
                 write_batch_size=2**16,  # the default writes vectors at half the speed
             ) as writer:
                 for group in chain([first], groups):
-                    writer.write_table(group, _GROUP_ROWS)
+                    writer.write_table(group, len(group))
                     rows += len(group)
                     if "time" in narrow:
                         times += [time.isoformat() for time in pc.min_max(group["time"]).as_py().values() if time]
@@ -224,7 +224,7 @@ class DryRunStore(Store):
         self.scratch, self.written = Store(scratch), set[File]()
         self.folders.append(self.scratch.location)
 
-    def write(self, table: str, chunks: Iterable[pa.Table], **keys: Any) -> list[File]:
+    def write(self, table: str, chunks: Iterable[pa.Table], regroup: bool = True, **keys: Any) -> list[File]:
         files = self.scratch.write(table, chunks, **keys)
         self.written.update(files)
         return files

@@ -73,6 +73,9 @@ class Writer:
     def read(self, table: str, owner: str | None = None, columns: Sequence[str] | None = None) -> pa.Table:
         return self.store.read_all(self.manifest, table, owner, columns)
 
+    def put_blob(self, table: str, owner: str, data: bytes) -> None:
+        self.swap(self.manifest.select(table, owner), [self.store.write_blob(table, owner, data)])
+
     def append(self, table: str, rows: pa.Table, **keys: Any) -> None:
         self.swap([], self.store.write(table, [rows], **keys))
 
@@ -99,7 +102,7 @@ class Writer:
         for file in list(files) if len(values) else ():
             if pc.any(among(self.store.read(file.table, [file], [column])[column], values)).as_py():
                 changed = (change(rows, among(rows[column], values)) for rows in self.store.chunks(file))
-                keys = {"owner": file.owner, "year": file.year, "part": file.part, "raw": file.raw}
+                keys: dict[str, Any] = {"owner": file.owner, "year": file.year, "part": file.part, "raw": file.raw}
                 self.swap([file], self.store.write(file.table, changed, **keys))
 
     def upgrade(self) -> None:

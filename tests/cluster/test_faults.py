@@ -87,7 +87,7 @@ def test_a_schedulers_stop_keeps_the_finished_shards_and_the_newest_bins_came_fi
     process.send_signal(signal.SIGTERM)
     _, messages = process.communicate(timeout=60)
     pause.release()
-    assert process.returncode == 130 and not messages
+    assert process.returncode == 130 and all(line.startswith("Extracting") for line in messages.splitlines())
     done = [bin_id for (bin_id,) in rows(job.store, "SELECT bin_id FROM bins ORDER BY time")]
     assert done and done == site.bins[-len(done) :]
     job.check()

@@ -117,7 +117,8 @@ def test_the_stated_share_is_accepted_and_a_loose_class_does_not_absorb_novelty(
     accepted = bank.predict(fresh.x, unsized(fresh.x)).margins >= 0
     assert accepted.mean() == pytest.approx(accept, abs=0.025)
     assert accepted[fresh.y == 0].mean() > 1 - 2 * (1 - accept)
-    assert (bank.predict(blobs((0,) * 4 + (30,) * 10).x)[1] < 0).mean() > 0.8
+    novel = blobs((0,) * 4 + (30,) * 10).x
+    assert (bank.predict(novel, unsized(novel)).margins < 0).mean() > 0.8
 
 
 def test_landmarks_stand_in_for_a_large_training_set(monkeypatch):

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from planktonray.grouping.look_alikes import look_alike_groups
 from planktonray.monitor.episodes import Day
-from planktonray.monitor.groups import group_episodes, look_alike_groups
 from planktonray.monitor.instrument import InstrumentState, instrument_changes
 from planktonray.monitor.limits import paper_episodes, watch_episodes
 from planktonray.monitor.morphology import morphology_episodes
@@ -90,18 +90,11 @@ def test_plain_thresholds():
     assert (spans([episode]), episode.taxon) == ([(20, 22)], "Dinophysis")
 
 
-def summaries(shift=lambda number: 0, day_effect=0.0, newcomers=lambda number: 0, images=lambda number: 60):
+def summaries(shift=lambda number: 0, day_effect=0.0, images=lambda number: 60):
     random, days = np.random.default_rng(0), []
     for number in range(60):
         vectors = random.normal(size=(images(number), 16)) + random.normal(size=16) * day_effect + shift(number)
-        low_margin = np.vstack([random.normal(size=(30, 16)), random.normal(2, 0.4, (newcomers(number), 16))])
-        ids = [f"{'new' if index >= 30 else 'old'}-{number}-{index}" for index in range(len(low_margin))]
-        moments = class_moments(vectors, np.zeros(len(vectors), int), 1)
-        days.append(
-            DaySummary(
-                day(number), np.array([500]), *moments, ids, np.zeros(len(ids), int), -np.ones(len(ids)), low_margin
-            )
-        )
+        days.append(DaySummary(day(number), *class_moments(vectors, np.zeros(len(vectors), int), 1)))
     return days
 
 
@@ -115,13 +108,11 @@ def test_images_of_one_day_do_not_count_as_independent():
     assert morphology_episodes(summaries(day_effect=0.5, images=lambda number: 5000 if number % 7 else 3), ["a"]) == []
 
 
-def test_an_emerging_group():
-    labelled = np.random.default_rng(1).normal(size=(200, 16)), np.zeros(200, int)
-    first, *_ = group_episodes(summaries(newcomers=lambda number: 2 * (number >= 40)), *labelled)
-    assert day(41) <= first.starts <= day(45)
-    assert np.mean([name.startswith("new") for name in first.examples]) >= 0.75
-    assert group_episodes(summaries(), *labelled) == []
-    assert group_episodes(summaries(newcomers=lambda number: 2), *labelled) == []  # always there, so seen before
+def test_a_site_with_many_rises_raises_its_own_bar_and_still_sees_a_large_one():
+    random = np.random.default_rng(0)
+    factors = [factor for size in random.uniform(2.1, 2.9, 48) for factor in [1] * 29 + [size]] + [1] * 20 + [8]
+    frugal, lavish = (spans(rate_episodes(series(factors), budget)) for budget in (2, 50))
+    assert len(frugal) <= 1.5 * 2 * 4 < len(lavish) / 2 and frugal[-1] == (1460, 1460)
 
 
 def test_grouping_by_likeness():

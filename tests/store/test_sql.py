@@ -127,3 +127,10 @@ def test_exported_files_are_counted_without_a_volume_and_follow_skip_flags(store
     (tmp_path / "metadata.csv").write_text(f"pid,skip\n{bin_id},1\n")
     planktonray.metadata(store, tmp_path / "metadata.csv")
     assert rows(store, day) == [(None, None)]
+
+
+def test_every_view_joins_a_dated_one(site):
+    for view in VIEWS:
+        assert value(site.store, f"SELECT count(*) FROM (FROM scores LIMIT 1), {view}") == len(
+            rows(site.store, f"FROM {view}")
+        )

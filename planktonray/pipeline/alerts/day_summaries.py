@@ -1,20 +1,18 @@
 """Keeping a small summary of every sampled day's vectors, so that alerts never scan the store twice."""
 
 from collections import defaultdict
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import date
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from planktonray.detectors.embedding_space import EmbeddingSpace
-from planktonray.monitor.summaries import LOW_MARGIN, DaySummary, class_moments
+from planktonray.monitor.summaries import DaySummary, class_moments
 from planktonray.pipeline.banks import load_space
 from planktonray.pipeline.vectors import scored_vectors
 from planktonray.records import TaskMap
 from planktonray.store.manifest import File, Manifest
-from planktonray.store.schemas import rows_to_table
+from planktonray.store.schemas import SCHEMAS, rows_to_table
 from planktonray.store.sql.corrections import corrected_counts
 from planktonray.store.sql.database import connect
 from planktonray.store.sql.views import scores_between
@@ -22,7 +20,7 @@ from planktonray.store.storage import Store
 from planktonray.store.writer import Writer
 
 Key = tuple[str | None, date]  # instrument and day
-_ACCEPTED, _ANOMALIES, _BORDERLINE = 200, 200, 100  # sampled a day; the first for each class
+_SAMPLED = 200  # accepted images of a class, a day
 
 
 @dataclass(frozen=True)
@@ -72,30 +70,21 @@ def _summarise(shared: tuple[Store, Manifest, str, EmbeddingSpace], month: _Mont
     store, manifest, bank, space = shared
     rows = [
         row
-        for row in store.read("day_summaries", month.old).to_pylist()
+        for row in store.read("day_summaries", month.old, SCHEMAS["day_summaries"].names).to_pylist()
         if (row["instrument"], row["day"]) not in month.stale
     ]
     if month.states:
         record, days = manifest.banks[bank], sorted({day for _, day in month.states})
         with connect(store) as db:
-            # To these rules, an image with a verdict is a sure member of that class.
-            db.define(
-                scores=f"""(SELECT * EXCLUDE (class) REPLACE (
-                    if(verified, class, nearest_class) AS nearest_class, is_anomaly AND NOT verified AS is_anomaly,
-                    if(verified, greatest(score, {LOW_MARGIN}), score) AS score)
-                FROM {scores_between(db, manifest, bank, days[0], days[-1])})"""
-            )
+            # To this rule, an image with a verdict is an accepted member of that class.
+            db.define(scores=scores_between(db, manifest, bank, days[0], days[-1]))
             sample = db.table(
                 f"""
-                SELECT image_id, time, instrument, time::DATE AS day, score, md5(image_id) AS hash,
-                    list_position($classes, nearest_class) - 1 AS class, score < {LOW_MARGIN} AS low,
-                    count(*) OVER (PARTITION BY instrument, day, nearest_class) AS total,
-                    NOT is_anomaly AND {_ACCEPTED} >= row_number() OVER (
-                        PARTITION BY instrument, day, nearest_class, is_anomaly ORDER BY hash) AS accepted,
-                    low AND if(is_anomaly, {_ANOMALIES}, {_BORDERLINE}) >= row_number() OVER (
-                        PARTITION BY instrument, day, is_anomaly, low ORDER BY hash) AS low_margin
-                FROM scores WHERE list_contains($days, day) AND list_contains($classes, nearest_class)
-                QUALIFY accepted OR low_margin ORDER BY day, hash""",
+                SELECT image_id, time, instrument, time::DATE AS day,
+                       list_position($classes, if(verified, class, nearest_class)) - 1 AS number
+                FROM scores WHERE list_contains($days, day) AND number IS NOT NULL AND (verified OR NOT is_anomaly)
+                QUALIFY row_number() OVER (PARTITION BY instrument, day, number ORDER BY md5(image_id)) <= {_SAMPLED}
+                ORDER BY day, md5(image_id)""",
                 classes=record.classes,
                 days=days,
             )
@@ -103,39 +92,23 @@ def _summarise(shared: tuple[Store, Manifest, str, EmbeddingSpace], month: _Mont
         instruments, dates = (sample[name].to_numpy() for name in ("instrument", "day"))
         for (instrument, day), state in month.states.items():
             own = np.flatnonzero((instruments == instrument) & (dates == np.datetime64(day)))
-            summary = _summary(sample.take(own), vectors[own], len(record.classes))
+            sampled, scatter, means = class_moments(vectors[own], sample["number"].to_numpy()[own], len(record.classes))
+            summary = {
+                "sampled": sampled.tolist(),
+                "scatter": scatter.tolist(),
+                "means": means.astype(np.float16).tobytes(),
+            }
             rows.append({"instrument": instrument, "day": day, "state": state} | summary)
     return store.write("day_summaries", [rows_to_table("day_summaries", rows)], owner=bank, part=month.name)
-
-
-def _summary(sample: pa.Table, vectors: np.ndarray, classes: int) -> dict[str, Any]:
-    index, accepted, low_margin = (sample[name].to_numpy() for name in ("class", "accepted", "low_margin"))
-    counts = np.zeros(classes, np.int64)
-    counts[index] = sample["total"].to_numpy()
-    sampled, scatter, means = class_moments(vectors[accepted], index[accepted], classes)
-    return {
-        "counts": counts.tolist(),
-        "sampled": sampled.tolist(),
-        "scatter": scatter.tolist(),
-        "means": means.astype(np.float16).tobytes(),
-        "doubtful_ids": sample["image_id"].filter(low_margin).to_pylist(),
-        "doubtful_classes": index[low_margin].tolist(),
-        "doubtful_scores": sample["score"].filter(low_margin).to_pylist(),
-        "vectors": vectors[low_margin].astype(np.float16).tobytes(),
-    }
 
 
 def read_summaries(store: Store, files: list[File], instrument: str | None) -> list[DaySummary]:
     summaries = []
     for file in files:
-        for row in store.read("day_summaries", [file]).to_pylist():
+        for row in store.read("day_summaries", [file], SCHEMAS["day_summaries"].names).to_pylist():
             if row["instrument"] == instrument:
-                row["means"] = _halves(row["means"]).reshape(len(row["counts"]), -1)
-                row["vectors"] = _halves(row["vectors"]).reshape(-1, row["means"].shape[1])
-                row |= {name: np.array(row[name], int) for name in ("counts", "sampled", "doubtful_classes")}
-                row |= {name: np.array(row[name]) for name in ("scatter", "doubtful_scores")}
-                columns = {field.name: field.name.replace("low_margin", "doubtful") for field in fields(DaySummary)}
-                summaries.append(DaySummary(**{name: row[column] for name, column in columns.items()}))
+                means = _halves(row["means"]).reshape(len(row["sampled"]), -1)
+                summaries.append(DaySummary(row["day"], np.array(row["sampled"]), np.array(row["scatter"]), means))
     return sorted(summaries, key=lambda summary: summary.day)
 
 

@@ -49,7 +49,7 @@ def add_evidence(
         db.execute(f"CREATE TABLE bins AS FROM {every} WHERE images > 0 AND status <> 'skipped'")
         for row in rows:
             old = earlier.get((row["alert_id"], row["ends"]))
-            if old and row["ends"] < changed.get(row["instrument"], date.max):
+            if old and row["kind"] != "group" and row["ends"] < changed.get(row["instrument"], date.max):
                 yield row | {"examples": old["examples"], "instrument_changes": old["instrument_changes"]}
                 continue
             bins = db.rows(

@@ -17,7 +17,7 @@ def new_alerts(store: Store, manifest: Manifest) -> list[Alert]:
     """The current bank's episodes that have not been shown, under any bank."""
     stored = store.read_all(manifest, "alerts").to_pylist()
     shown = [row for row in stored if row.pop("announced")]
-    own = (row for row in stored if row["bank"] == manifest.current_bank)
+    own = (row for row in stored if row["bank"] == (manifest.current_bank or ""))
     return [row for row in own if not any(overlap(row, old) for old in shown)]
 
 

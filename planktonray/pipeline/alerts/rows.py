@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from planktonray.monitor.episodes import Day, Episode
 
-# Rules give the keys up to `examples`, and the stage adds the rest.
+# Rules give the keys up to `nearest_class`, and the stage adds the rest.
 Alert = TypedDict(
     "Alert",
     {
@@ -24,6 +24,8 @@ Alert = TypedDict(
         "per_ml": float | None,
         "summary": str,
         "examples": list[str],
+        "first_seen": date | None,
+        "nearest_class": str | None,
         "alert_id": str,
         "bank": str,
         "instrument_changes": str,
@@ -57,4 +59,6 @@ def alert_of(episode: Episode, instrument: str | None, days: Sequence[Day]) -> A
 
 def overlap(one: Alert, other: Alert) -> bool:
     same = (one["kind"], one["instrument"], one["class"]) == (other["kind"], other["instrument"], other["class"])
+    if one["kind"] == "group":  # several newcomers can come at once
+        same = same and bool({*one["examples"]} & {*other["examples"]})
     return same and one["starts"] <= other["ends"] and other["starts"] <= one["ends"]

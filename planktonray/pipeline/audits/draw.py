@@ -10,8 +10,8 @@ import pyarrow as pa
 from planktonray.detectors.measuring.audits import FEWEST_IN_STRATUM, allocate, working_order
 from planktonray.detectors.prevalence import probabilities
 from planktonray.errors import InputError, require
+from planktonray.pipeline.byte_columns import byte_matrix
 from planktonray.pipeline.request import Selection
-from planktonray.pipeline.scoring.evidence import evidence_matrix
 from planktonray.records import ANOMALY, Array, Row
 from planktonray.store.manifest import AuditRecord, Manifest
 from planktonray.store.schemas import SCHEMAS, rows_to_table
@@ -166,6 +166,6 @@ def _expected(sample: pa.Table, cells: list[Row], classes: list[str]) -> Array:
         each = 4 * own + shares / shares.sum()
         each /= each.sum(1, keepdims=True)
     else:
-        each = probabilities(evidence_matrix(sample, len(classes)), shares)
+        each = probabilities(byte_matrix(sample["evidence"], len(classes)), shares)
     strata = sample["stratum"].to_numpy()
     return np.stack([each[strata == number].mean(0) for number in range(strata.max() + 1)])

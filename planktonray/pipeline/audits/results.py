@@ -12,7 +12,7 @@ from planktonray.store import settled
 from planktonray.store.schemas import rows_to_table
 from planktonray.store.settled import digest_of
 from planktonray.store.sql.database import Database, connect
-from planktonray.store.sql.verdicts import class_names
+from planktonray.store.sql.verdicts import BY_GROUP, class_names
 from planktonray.store.sql.views import define_views
 from planktonray.store.writer import Writer
 
@@ -84,7 +84,8 @@ def _with_verdicts(writer: Writer, db: Database, name: str, classes: list[str]) 
     rows = db.rows(f"""
         SELECT position, stratum, predicted_class,
                coalesce(label, if(image_id IN ({undecided}), '{UNCLASSIFIED}', NULL)) AS verdict
-        FROM {db.stored(manifest, "audit_images", name)} LEFT JOIN {db.stored(manifest, "labels")} USING (image_id)
+        FROM {db.stored(manifest, "audit_images", name)}
+        LEFT JOIN (FROM {db.stored(manifest, "labels")} WHERE NOT {BY_GROUP}) USING (image_id)
         ORDER BY position""")
     names = class_names({row["verdict"] for row in rows if row["verdict"]}, manifest.audits[name].label_map, classes)
     return [row | {"verdict": names.get(row["verdict"]) or row["verdict"]} for row in rows]

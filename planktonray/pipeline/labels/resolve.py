@@ -8,6 +8,7 @@ from planktonray.store import settled
 from planktonray.store.manifest import File, Manifest
 from planktonray.store.settled import digest_of
 from planktonray.store.sql.database import Database, connect
+from planktonray.store.sql.verdicts import BY_GROUP
 from planktonray.store.storage import Store
 from planktonray.store.writer import Writer, among, now
 
@@ -29,7 +30,8 @@ _CLAIMS = f"""
     WITH imported AS (
         -- Earlier releases took NA and its like for a class.
         SELECT DISTINCT ON (image_id) * FROM label_imports WHERE lower(label) NOT IN {tuple(sorted(BLANKS))}
-        ORDER BY image_id, recorded DESC),
+            AND NOT ({BY_GROUP} AND image_id IN (SELECT image_id FROM files WHERE label IS NOT NULL))
+        ORDER BY image_id, {BY_GROUP}, recorded DESC),
     fixed AS (SELECT image_id, max(split) FILTER (label IS NOT NULL) AS split FROM files GROUP BY ALL),
     said AS (
         SELECT image_id, label, split, origin, bin_id, year, source, if(roi IS NULL, digest, image_id) AS picture
@@ -69,7 +71,8 @@ _LABELS = f"""
         HAVING count(*) >= {FEWEST_BINS} AND count(DISTINCT {_split_by("bin_id")}) = 3
     )
     SELECT image_id, label, coalesce(
-        fixed, kept, {_split_by("if(label IN (FROM by_bin), coalesce(bin_id, picture), picture)")}) AS split,
+        if({BY_GROUP}, 'train', NULL), fixed, kept,
+        {_split_by("if(label IN (FROM by_bin), coalesce(bin_id, picture), picture)")}) AS split,
         origin, bin_id, year
     FROM single JOIN folders USING (picture) LEFT JOIN earlier USING (image_id)
 """

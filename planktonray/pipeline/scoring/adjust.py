@@ -14,7 +14,7 @@ from planktonray.detectors.bank import Bank
 from planktonray.detectors.prevalence import TYPICAL_MARGIN, Mismatch, day_weights, find_mismatches, probabilities
 from planktonray.log import log
 from planktonray.pipeline.banks import load_bank
-from planktonray.pipeline.scoring.evidence import evidence_matrix
+from planktonray.pipeline.byte_columns import byte_matrix
 from planktonray.pipeline.visibility import check_visible
 from planktonray.records import ANOMALY, Array, Row
 from planktonray.store import settled
@@ -160,7 +160,7 @@ def _fit_days(shared: _Shared, keys: list[Key]) -> dict[Key, _DayFit]:
             end=max(days, default=date.min) + timedelta(days=1),
             undated=any(day is None for _, day in keys),
         )
-    evidence, nearest = evidence_matrix(rows, len(shared.classes)), _nearest(rows, shared.classes)
+    evidence, nearest = byte_matrix(rows["evidence"], len(shared.classes)), _nearest(rows, shared.classes)
     margins, deviations = rows["score"].to_numpy(), rows["size_deviation"].to_numpy()
     fits = {}
     for key, own in by_day(rows):
@@ -182,7 +182,7 @@ def _apply(given: tuple[_Shared, dict[Key, _DayFit]], file: File) -> list[File]:
     names = pa.array([*shared.classes, ANOMALY])
 
     def adjusted(rows: pa.Table) -> pa.Table:
-        evidence, margins = evidence_matrix(rows, len(shared.classes)), rows["score"].to_numpy()
+        evidence, margins = byte_matrix(rows["evidence"], len(shared.classes)), rows["score"].to_numpy()
         estimates = pc.index_in(rows["estimate"], names).fill_null(-1).to_numpy().copy()
         chances = rows["probability"].to_numpy().copy()
         for key, own in by_day(rows):

@@ -13,9 +13,9 @@ from planktonray.detectors.prevalence import to_evidence
 from planktonray.features.recipes import members
 from planktonray.log import log
 from planktonray.pipeline.banks import load_bank
+from planktonray.pipeline.byte_columns import byte_column
 from planktonray.pipeline.progress import progress
 from planktonray.pipeline.scoring.adjust import adjust
-from planktonray.pipeline.scoring.evidence import evidence_column
 from planktonray.pipeline.vectors import find_vectors, image_sizes, matrix
 from planktonray.pipeline.visibility import check_visible
 from planktonray.records import Array
@@ -131,5 +131,5 @@ def _score_rows(rows: pa.Table, name: str, bank: Bank, x: Array, sizes: Array) -
     if bank.sizes:
         columns["size_deviation"] = bank.sizes.deviations(sizes, found.nearest)[:, 0].round(1)
     if found.log_probabilities is not None:
-        columns["evidence"] = evidence_column(to_evidence(found.log_probabilities))
+        columns["evidence"] = byte_column(to_evidence(found.log_probabilities))
     return pa.table(columns, schema)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from planktonray.cluster.session import Cluster
+from planktonray.pipeline.discovery.groups import assign_groups
+from planktonray.pipeline.discovery.index import refresh_index
 from planktonray.pipeline.progress import progress
 from planktonray.pipeline.visibility import check_visible
 from planktonray.store.maintenance import merge, plan_merges, remove_dead_files
@@ -27,5 +29,8 @@ def optimize(writer: Writer, cluster: Cluster, grace_hours: float) -> Optimizati
             advance(1)
             if writer.is_due:
                 writer.commit()
+    assign_groups(writer, cluster)
+    for file in writer.manifest.select("index_axes"):
+        refresh_index(writer, cluster, file.owner)
     writer.commit()  # before anything is removed
     return Optimization(before, len(writer.manifest.files), *remove_dead_files(writer, grace_hours * 3600))

@@ -9,6 +9,8 @@ from planktonray.errors import InputError
 from planktonray.features.recipes import members
 from planktonray.pipeline.audits.draw import forget_audits
 from planktonray.pipeline.banks import make_current
+from planktonray.pipeline.discovery.groups import forget_groupings
+from planktonray.pipeline.discovery.newcomers import forget_newcomers
 from planktonray.pipeline.feature_sets import find_feature_set
 from planktonray.pipeline.imports import forget_imports
 from planktonray.pipeline.labels.resolve import refresh_labels
@@ -18,8 +20,18 @@ from planktonray.store import settled
 from planktonray.store.manifest import Manifest
 from planktonray.store.writer import Writer
 
-_OF_A_BANK = ("banks", "scores", "counts", "compositions", "mismatches", "confusions", "alerts", "day_summaries")
-_OF_A_FEATURE_SET = ("features", "models", "model_images")
+_OF_A_BANK = (
+    "banks",
+    "scores",
+    "counts",
+    "compositions",
+    "mismatches",
+    "confusions",
+    "alerts",
+    "newcomer_images",
+    "day_summaries",
+)
+_OF_A_FEATURE_SET = ("features", "models", "model_images", "index_axes", "index")
 _COUNTED = {"bins": "bins", "images": "images", "vectors": "features", "labels": "labels", "scores": "scores"}
 
 
@@ -110,6 +122,8 @@ def _remove_feature_set(writer: Writer, name: str) -> None:
     writer.swap([file for file in manifest.only(*_OF_A_FEATURE_SET).files if file.owner == name], [])
     writer.update(feature_sets={other: entry for other, entry in manifest.feature_sets.items() if other != name})
     writer.unsettle(settled.images(name))
+    forget_groupings(writer, {key for key, record in manifest.groupings.items() if record.feature_set == name})
+    forget_newcomers(writer, name)
     bins = writer.read("bins")
     sets = [[other for other in own if other != name] for own in bins["feature_sets"].to_pylist()]
     column = bins.schema.get_field_index("feature_sets")

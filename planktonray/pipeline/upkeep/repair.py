@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from planktonray.pipeline.audits.draw import forget_audits
+from planktonray.pipeline.discovery import newcomers
+from planktonray.pipeline.discovery.groups import forget_groupings
 from planktonray.pipeline.imports import forget_imports
 from planktonray.pipeline.labels.resolve import refresh_labels
 from planktonray.pipeline.metadata import rebuild_corrections
@@ -25,6 +27,7 @@ _IRREPLACEABLE = {
     "evaluations": "Some results in the evaluations view are lost. `evaluate` measures again.",
     **dict.fromkeys(("audit_images", "audit_strata"), "{owner} is lost, though not its verdicts. Draw a new audit."),
     "alerts": "The episodes of {owner} are raised again while it is current, and will count as new.",
+    "groupings": "The groups are lost, though not the labels made from them. `discover` makes new ones.",
     "models": "The model behind {owner} is lost. Its vectors stay, but no further image can get one.",
     "model_images": "The list of images that {owner} learned from is lost, so evaluating it may flatter it.",
 }
@@ -99,9 +102,12 @@ def _drop(writer: Writer, damage: Collection[File]) -> None:
     if tables & {"corrections", "metadata_imports"}:
         rebuild_corrections(writer)
     forget_audits(writer, {file.owner for file in damage if file.table in ("audit_images", "audit_strata")})
+    forget_groupings(writer, {file.owner for file in damage if file.table == "groupings"})
+    if tables & {*newcomers.TABLES, "features", "bins"}:
+        newcomers.forget_newcomers(writer)
     for bank in {file.owner for file in damage if file.table == "mismatches"}:
         writer.swap(writer.manifest.select("compositions", bank), [])
-    for bank in {file.owner for file in damage if file.table == "alerts"}:  # rules on vectors run for changed days only
+    for bank in {file.owner for file in damage if file.table == "alerts"}:  # morphology is judged on changed days
         writer.swap(writer.manifest.select("day_summaries", bank), [])
     with connect(writer.store) as db:
         for year in {file.year for file in damage if file.raw or file.table == "bins"}:

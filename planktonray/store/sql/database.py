@@ -68,7 +68,7 @@ class Database:
 
     def _read(self, files: Sequence[File]) -> str:
         paths = ", ".join(literal(glob.escape(self.store.url(file))) for file in files)
-        return f"read_parquet([{paths}], hive_partitioning = false)"
+        return f"(FROM read_parquet([{paths}], hive_partitioning = false))"  # so that two need no alias in a join
 
     def stored(self, manifest: Manifest, table: str, owner: str | None = None, raw: bool | None = None) -> str:
         """SQL text that reads all of a stored table, or one owner's part of it."""

@@ -13,7 +13,7 @@ from planktonray.store.sql.database import Database, connect, is_damage
 from planktonray.store.sql.views import VIEWS, view_files, view_sql
 from planktonray.store.storage import Store
 
-_TIME_COLUMN = {"populations": "day"}
+_TIME_COLUMN = {"populations": "day", "mismatches": "day"}
 _WITH_VERDICTS = ("scores", "all_scores")
 
 
@@ -83,7 +83,7 @@ def _stand_in(db: Database, view: str, years: set[int | None]) -> str:
     for year in filter(None, years):
         db.execute(f"CREATE TABLE {table}_{year} AS FROM {table}")
         bounds = f"{time} >= '{year}-01-01' AND {time} < '{year + 1}-01-01'"
-        same_year = "" if view == "populations" else f" AND year = {year}"
+        same_year = "" if view in _TIME_COLUMN else f" AND year = {year}"
         branches.append(f"FROM {table}_{year} WHERE {bounds}{same_year}")
         if same_year:  # an image may have a year and no time
             branches.append(f"SELECT * REPLACE (NULL::TIMESTAMP AS time) FROM {table}_{year} WHERE year = {year}")

@@ -11,7 +11,7 @@ from planktonray.sources.ids import parse_bin_id
 from planktonray.store.manifest import File, Manifest, covering
 from planktonray.store.sql.corrections import corrected_bins, corrected_counts
 from planktonray.store.sql.database import Database, connect, literal, text_table
-from planktonray.store.sql.verdicts import PREDICTED, verdicts, with_verdicts
+from planktonray.store.sql.verdicts import BY_GROUP, PREDICTED, verdicts, with_verdicts
 from planktonray.store.storage import Store
 
 _FILES_AT_ONCE = 50
@@ -88,7 +88,9 @@ def refresh_rollups(store: Store, before: Manifest, after: Manifest) -> tuple[li
 def _with_other_verdicts(db: Database, before: Manifest, after: Manifest) -> set[File]:
     """The current bank's score files whose verdicts may have changed. Other banks catch up when they become current."""
     files = after.select("scores", after.current_bank)
-    was, now = (f"SELECT image_id, label, bin_id FROM {db.stored(one, 'labels')}" for one in (before, after))
+    was, now = (
+        f"SELECT image_id, label, bin_id, {BY_GROUP} FROM {db.stored(one, 'labels')}" for one in (before, after)
+    )
     if before.current_bank == after.current_bank:
         touched, parts = f"({was} EXCEPT {now}) UNION ALL ({now} EXCEPT {was})", set()
     else:

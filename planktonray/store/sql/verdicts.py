@@ -8,6 +8,8 @@ from planktonray.store.sql.database import Database, text_table
 from planktonray.store.storage import Store
 
 PREDICTED = f"if(is_anomaly, '{ANOMALY}', nearest_class)"  # of a row of scores
+GROUP_ORIGIN = "group "  # starts the origin of a label that was made by naming a group, and is no verdict
+BY_GROUP = f"starts_with(origin, '{GROUP_ORIGIN}')"
 
 
 def label_names(store: Store, manifest: Manifest) -> list[str]:
@@ -32,7 +34,8 @@ def verdicts(db: Database, manifest: Manifest, bank: str | None) -> str:
     renames, classes = (record.settings.get("label_map", {}), record.classes) if record else ({}, [])
     names = class_names(label_names(db.store, manifest), renames, classes) if renames else {}
     return f"""(SELECT image_id, coalesce(name, label) AS verdict FROM {db.stored(manifest, "labels")}
-                LEFT JOIN {text_table({"label": names, "name": names.values()})} USING (label))"""
+                LEFT JOIN {text_table({"label": names, "name": names.values()})} USING (label)
+                WHERE NOT {BY_GROUP})"""
 
 
 def with_verdicts(scores: str, given: str | None) -> str:

@@ -7,9 +7,10 @@ from planktonray.records import ANOMALY
 from planktonray.sources.ids import parse_bin_id
 from planktonray.store.manifest import File, ImportRecord, Manifest, covering
 from planktonray.store.sql.corrections import corrected_bins, corrected_counts, corrected_images
-from planktonray.store.sql.database import Database, no_rows, text_table
+from planktonray.store.sql.database import Database, literal, no_rows, text_table
+from planktonray.store.sql.groups import group_populations_sql, groups_sql
 from planktonray.store.sql.rollups import counts_sql, populations_sql
-from planktonray.store.sql.verdicts import verdicts, with_verdicts
+from planktonray.store.sql.verdicts import BY_GROUP, verdicts, with_verdicts
 from planktonray.store.upgrade import imports_of, is_outdated
 
 # View -> the table whose files it reads.
@@ -32,12 +33,18 @@ VIEWS = {
     "audit_images": "audit_images",
     "abundances": "abundances",
     "confusions": "confusions",
+    "image_groups": "image_groups",
+    "groups": "image_groups",
+    "group_populations": "image_groups",
+    "newcomer_images": "newcomer_images",
 }
 _BOOKKEEPING = {"rejects": "stamp", "alerts": "announced", "audit_images": "stratum, predicted_class"}
 
 
 def view_files(manifest: Manifest, view: str) -> list[File]:
-    current_only = view in ("scores", "anomalies", "counts", "mismatches")
+    if VIEWS[view] == "image_groups":
+        return [file for file in manifest.select("image_groups") if file.owner == manifest.current_grouping]
+    current_only = view in ("scores", "anomalies", "counts", "mismatches", "newcomer_images")
     return manifest.select(VIEWS[view], (manifest.current_bank or "") if current_only else None)
 
 
@@ -77,9 +84,25 @@ def view_sql(
         case "populations" if recounted := _recounted(db, manifest):
             bins, classes = db.stored(manifest, "bins"), manifest.banks[str(manifest.current_bank)].classes
             return populations_sql(corrected_bins(bins, corrections), corrected_counts(recounted, corrections), classes)
+        case "labels":
+            return f"(SELECT *, {BY_GROUP} AS by_group FROM {rows})"
+        case "image_groups" | "groups" | "group_populations":
+            return _group_view(db, manifest, view, rows)
         case "imports":
             return _imports(imports_of(db.store, manifest))
     return f"(SELECT * EXCLUDE ({_BOOKKEEPING[view]}) FROM {rows})" if view in _BOOKKEEPING else rows
+
+
+def _group_view(db: Database, manifest: Manifest, view: str, rows: str) -> str:
+    members = grouped = _corrected(db, manifest, rows, keep_skipped=False)
+    scores = view_sql(db, manifest, "scores")
+    if confined_to := manifest.current_grouping:
+        members = f"(FROM {grouped} SEMI JOIN (FROM {scores} WHERE class = {literal(confined_to)}) USING (image_id))"
+    if view == "image_groups":
+        return f"(SELECT * EXCLUDE (raw, file) FROM {members})"
+    bins = corrected_bins(db.stored(manifest, "bins"), db.stored(manifest, "corrections"))
+    populations = group_populations_sql(members, grouped, bins)
+    return groups_sql(members, populations, scores, db.stored(manifest, "labels")) if view == "groups" else populations
 
 
 def _corrected(db: Database, manifest: Manifest, rows: str, keep_skipped: bool) -> str:

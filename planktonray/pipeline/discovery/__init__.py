@@ -1,0 +1,1 @@
+"""What needs no labels: groups, newcomers and look-alikes."""
