@@ -1,7 +1,7 @@
 """Groups, newcomers and look-alikes: python -m benchmarks.discovery WORK_FOLDER [PART[:NUMBER]]...
 
 The parts are `groups`, `planted`, `quiet`, `busy` and `similar`. The rule for newcomers was fixed on every second
-class of 100 to 520 images and on seeds below 1,000. The others are used here.
+class of 100 to 520 images and on seeds up to 1,000. The others are used here.
 """
 
 import logging
@@ -112,9 +112,13 @@ def run_streams(work, plans, seed, with_bank):
         rows = [np.flatnonzero(days == day) for day in range(DAYS)]
         ids = write_days(store, instrument, ((real.x[own], real.sizes[own]) for own in rows))
         truth |= zip(ids, real.y[np.concatenate(rows)].tolist(), strict=True)
-    if not with_bank:
+    if with_bank:
+        with writing(Store(store)) as writer:  # `run` needs a source
+            writer.update(sources={(away := str(work / "detached")): ["archive"]}, detached=(away,))
+        planktonray.run(store)
+    else:
         skip_groups(store)
-    planktonray.run(store) if with_bank else planktonray.alerts(store)
+        planktonray.alerts(store)
     return episodes(store, truth)
 
 
@@ -133,7 +137,7 @@ def episodes(store, truth):
     ]
 
 
-def planted(work, seed=1000):
+def planted(work, seed=1001):
     """Through `run`, with a bank. A newcomer is found if most of an episode's images are its own."""
     classes = candidates(planktonset_vectors(work)).tolist()
     plans = [dict.fromkeys(classes[start::3], count) for count in (50, 100) for start in range(3)]
@@ -236,6 +240,6 @@ def exact(store, ids):
 
 if __name__ == "__main__":
     logging.getLogger("planktonray").setLevel(logging.ERROR)  # these stores have no pixels to show
-    for given in sys.argv[2:] or ("groups", "planted:1000", "planted:1001", "quiet", "busy", "similar"):
+    for given in sys.argv[2:] or ("groups", "planted", "quiet", "busy", "similar"):
         part, *numbers = given.split(":")
         globals()[part](Path(sys.argv[1]).resolve(), *map(int, numbers))

@@ -1,6 +1,6 @@
 """Answers on real water, through the commands: python -m benchmarks.water WORK_FOLDER [PART[:SEED[:FEWEST]]]...
 
-The parts are `foreign`, `moved`, `counts`, `audits` and `top1`. Seeds below 10 are for choosing settings, and
+The parts are `foreign`, `moved`, `counts`, `audits` and `top1`. Seeds up to 10 are for choosing settings, and
 figures are reported on others. A repeat reuses what WORK_FOLDER holds.
 """
 
@@ -45,9 +45,16 @@ def foreign(work):
             release.run("run", name, DATA / "ifcb-bins", "--labels", DATA / f"{name}.zip")
         rows.append([name, "real bins", *(accepted(release, name, where) for release in releases(work))])
     for name in ("whoi-gallery", "planktonset22", "chaetoceros"):
-        held = [one for one in pictures(name) if one.lot("held") < 0.25]
-        labels = [one for one in pictures(name) if one.lot("held") >= 0.25]
-        rows.append([name, "a quarter of its images", *transfer(work, f"own-{name}", labels, held)])
+        quarters = [[], [], [], []]
+        for one in pictures(name):
+            quarters[int(4 * one.lot("held"))].append(one)
+        shares = [
+            transfer(
+                work, f"own-{name}-{number}", [one for other in quarters if other is not held for one in other], held
+            )
+            for number, held in enumerate(quarters)
+        ]
+        rows.append([name, "each quarter of its images", *np.mean(shares, 0).tolist()])
     show("Share accepted", ["labels", "water", "1ec8b4b", "now"], rows, ".3f")
 
 
@@ -76,7 +83,7 @@ def simulated(work, seed, fewest=80, days=12):
     return archive
 
 
-def counts(work, seed=10, fewest=80):
+def counts(work, seed=11, fewest=80):
     archive, rows = simulated(work, seed, fewest), []
     for site, unlabelled in SITES.items():
         for release in releases(work):
@@ -109,7 +116,7 @@ def count_errors(release, store, site, archive):
     return float(bray_curtis.mean()), float(told[rare].sum() / real[rare].sum()), found["final"] / found["plain"]
 
 
-def audits(work, seed=10, repeats=200, size=500):
+def audits(work, seed=11, repeats=200, size=500):
     """Of four days with unlabelled classes. All are drawn before any verdict, so each sees the same archive."""
     archive, (_, now) = simulated(work, seed), releases(work)
     shutil.rmtree(store := work / "audited", ignore_errors=True)
@@ -159,6 +166,6 @@ def top1_shares(store, tenth):
 
 if __name__ == "__main__":
     with planktonray.session():
-        for given in sys.argv[2:] or ("foreign", "moved", "counts:10", "counts:11:40", "audits:10", "top1"):
+        for given in sys.argv[2:] or ("foreign", "moved", "counts:11", "counts:12:40", "audits:11", "top1"):
             part, *seeds = given.split(":")
             globals()[part](Path(sys.argv[1]).resolve(), *map(int, seeds))

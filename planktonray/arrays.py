@@ -39,10 +39,23 @@ def split_groups(flat: Mapping[str, T], separator: str = "/") -> dict[str, dict[
 
 
 def nearest_rows(queries: NDArray[Any], rows: NDArray[Any], count: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The distances to each query's nearest rows, and their numbers. Fewer than `count` if there are no more."""
-    from sklearn.neighbors import NearestNeighbors
-
-    return NearestNeighbors(algorithm="brute").fit(rows).kneighbors(queries, min(count, len(rows)))
+    """Among rows of length 1: the distances to each query's nearest, and their numbers. Fewer if there are no more."""
+    count, step = min(count, len(rows)), max(64, 2**23 // len(rows))
+    blocks = -(-len(rows) // 32)
+    cosines = np.full((min(step, len(queries)), 32 * blocks), -3, np.float32)
+    best, numbers = np.empty((len(queries), count), np.float32), np.empty((len(queries), count), int)
+    for start in range(0, len(queries), step):
+        own = cosines[: len(part := queries[start : start + step])]
+        np.matmul(part, rows.T, out=own[:, : len(rows)])
+        # The nearest rows lie in the blocks with the highest maxima, which are far fewer to sort.
+        kept = min(count, blocks)
+        best_blocks = own.reshape(len(own), 32, blocks).max(1).argpartition(-kept)[:, -kept:]
+        candidates = (best_blocks[:, None] + blocks * np.arange(32)[:, None]).reshape(len(own), -1)
+        values = np.take_along_axis(own, candidates, 1)
+        order = np.argsort(-values, 1)[:, :count]
+        best[start : start + step] = np.take_along_axis(values, order, 1)
+        numbers[start : start + step] = np.take_along_axis(candidates, order, 1)
+    return np.sqrt((2 - 2 * best).clip(0)), numbers
 
 
 def quantised(x: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

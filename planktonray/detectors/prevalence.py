@@ -11,7 +11,7 @@ _EM_STEPS = 50
 _ALWAYS_POSSIBLE = 0.3  # images of every class, so that an unmistakable first cell is never given away
 # A class of about this many images is evidently there, and its weight is raised, so that a bloom's start shows.
 _EVIDENT_IMAGES, _RAISE, _LARGEST_RAISE = 10, 2.0, 0.005
-_SHARPENING = 1.15  # a power on the weights; EM alone leaves rare classes somewhat overcounted
+_SHARPENING = 1.07  # a power on the weights; EM alone leaves rare classes somewhat overcounted
 TYPICAL_MARGIN = 0.8  # about four in five of a class's own images score more
 _FEWEST_WON, _LEAST_SHARE_WON, _MOST_TYPICAL = 20, 0.02, 0.15
 _PLAINLY_OTHER_SIZE = 1.5  # deviations

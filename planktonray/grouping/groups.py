@@ -53,7 +53,7 @@ class Groups:
         """Whether each lies further from the anchors than those do from each other."""
         anchors = self.anchors[self.parents == 0]
         usual = nearest_rows(anchors[:: len(anchors) // 2000 + 1], anchors, 2)[0][:, -1]
-        return nearest_rows(points, anchors, 1)[0][:, 0] > max(1e-3, np.quantile(usual, _UNLIKE))
+        return nearest_rows(points, anchors, 1)[0][:, 0] > max(1e-2, np.quantile(usual, _UNLIKE))
 
     def to_bytes(self) -> bytes:
         own = {"anchors": self.anchors.astype(np.float16), "ids": self.ids, "parents": self.parents}

@@ -15,7 +15,8 @@ from planktonray.records import Array
 
 WINDOWS, FEWEST_PAST_DAYS = (2, 5, 12), 5  # sampled days
 _SEEDS, _SEED_NEIGHBOURS, _SEED_DOUBT, _SEED_LOG_RISE = 5000, np.array([5, 10, 15, 20, 30, 40, 60]), 1e-2, 0.8
-_FEWEST_TRIES, _MOST_TRIES, _IMAGES_PER_TRY = 3, 24, 2000
+_FEWEST_TRIES, _MOST_TRIES, _IMAGES_PER_TRY = 5, 24, 2000
+_MOST_FOUND = 20
 _LOCAL_PAST, _LOCAL_RECENT, _GAMMA = 300, 200, 3
 _DOUBT, _LEAST_LOG_RISE = 1e-4, 1.35  # the rise that is left if chance has helped that much
 _MEMBER_RISE, _MOST_PAST_IN_CORE = 2.3, 9  # the core is the best third of the members
@@ -38,16 +39,18 @@ def find_newcomers(points: Array, ages: Array) -> list[Newcomer]:
     tries = min(_MOST_TRIES, _FEWEST_TRIES + int((ages == 0).sum()) // _IMAGES_PER_TRY)
     tried, taken, found = np.zeros(len(points), bool), np.zeros(len(points), bool), []
     for seed in np.argsort(-rises.max(0), kind="stable"):
-        if not tries or rises[:, seed].max() < _SEED_LOG_RISE:
+        if not tries or len(found) == _MOST_FOUND or rises[:, seed].max() < _SEED_LOG_RISE:
             break
         if tried[seeds[seed]]:
             continue
         is_recent, near = ages < windows[rises[:, seed].argmax()], neighbours[seed, :21]
         is_new, candidate = _examine(points, is_recent, points[near[is_recent[near]]].mean(0))
-        tries, tried[neighbours[seed, :41]], tried[candidate.members] = tries - 1, True, True
+        tried[neighbours[seed, :41]] = tried[candidate.members] = True
         if is_new and taken[candidate.members].mean() < 0.5:
             found.append(candidate)
             taken[candidate.members] = True
+        else:
+            tries -= 1
     return found
 
 

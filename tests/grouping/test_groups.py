@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from planktonray.arrays import unit_rows
+from planktonray.arrays import nearest_rows, unit_rows
 from planktonray.grouping import index
 from planktonray.grouping.groups import Groups, as_points, favouring_rare, no_groups, spread_sample
 
@@ -54,3 +54,12 @@ def test_codes_keep_the_cosines():
     cells, *coded = index.encode(arrays, x)
     assert index.cosines(arrays, x[:3], *coded) == pytest.approx(x @ x[:3].T, abs=0.005)
     assert cells[0] in index.cells_near(arrays, x[:1])
+
+
+@given(st.integers(1, 200), st.integers(1, 70))
+def test_nearest_rows_are_those_of_a_full_sort(count, wanted):
+    rows = unit_rows(forms([count])[1])
+    distances, numbers = nearest_rows(rows[:5], rows, wanted)
+    every = np.linalg.norm(rows[:5, None] - rows, axis=2)
+    assert distances == pytest.approx(np.sort(every)[:, :wanted], abs=2e-3)
+    assert np.take_along_axis(every, numbers, 1) == pytest.approx(distances, abs=2e-3)

@@ -8,8 +8,8 @@ import numpy as np
 from planktonray.records import Array
 
 FEWEST_IN_STRATUM = 2
-_PRIOR_VERDICTS = 3.0  # what the bank's probabilities are worth in each stratum
-_SURPRISE = 0.1  # the share of that prior which is spread over all classes
+_PRIOR_VERDICTS = 2.0  # what the bank's probabilities are worth in each stratum
+_SURPRISE, _SURPRISE_POWER = 0.5, 0.8  # the share of that prior which goes to all classes, by their abundance
 _DRAWS = 2000
 
 
@@ -47,8 +47,9 @@ def estimate_totals(strata: Sequence[Stratum]) -> tuple[Array, Array, Array]:
     random = np.random.default_rng(0)
     totals = sum(one.images * one.verdicts / one.verdicts.sum() for one in strata)
     draws = np.zeros((_DRAWS, len(strata[0].verdicts)))
+    anywhere = (totals + sum(one.images * one.expected for one in strata)) ** _SURPRISE_POWER
     for one in strata:
-        prior = _PRIOR_VERDICTS * ((1 - _SURPRISE) * one.expected + _SURPRISE / len(one.expected))
+        prior = _PRIOR_VERDICTS * ((1 - _SURPRISE) * one.expected + _SURPRISE * anywhere / anywhere.sum()) + 1e-9
         shares = random.dirichlet(one.verdicts + prior, _DRAWS)
         draws += one.verdicts + random.multinomial(one.images - int(one.verdicts.sum()), shares)
     low, high = np.quantile(draws, [0.025, 0.975], axis=0)
