@@ -47,6 +47,7 @@ def folder(tiny, tmp_path_factory):
         planktonray.run(folder / "s", folder / "raw", labels=folder / "labelled", weights=tiny["weights"])
         planktonray.evaluate(folder / "s")
         planktonray.audit(folder / "s")
+        planktonray.discover(folder / "s")
         yield folder
 
 

@@ -16,7 +16,8 @@ from planktonray.pipeline.alerts.rows import Alert
 from planktonray.pipeline.catch_up import Run
 from planktonray.records import Location
 
-QUERY = """SELECT strftime(time, '%Y-%m') AS month, count(*) AS images, round(avg(is_anomaly::INT), 2) AS anomalous
+QUERY = """SELECT strftime(time, '%Y-%m') AS month, count(*) AS images,
+       round(avg((class = 'anomaly')::INT), 2) AS anomalous
 FROM scores GROUP BY month ORDER BY anomalous DESC, month LIMIT 5"""
 
 

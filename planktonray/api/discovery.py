@@ -17,7 +17,7 @@ from planktonray.pipeline.banks import find_bank
 from planktonray.pipeline.catch_up import has_archive_vectors
 from planktonray.pipeline.discovery import groups as grouping
 from planktonray.pipeline.discovery.index import refresh_index
-from planktonray.pipeline.discovery.naming import name_group
+from planktonray.pipeline.discovery.naming import name_groups as name_samples
 from planktonray.pipeline.discovery.newcomers import compared_set
 from planktonray.pipeline.discovery.similar import find_similar
 from planktonray.pipeline.feature_sets import find_feature_set
@@ -71,12 +71,12 @@ def discover(
             return db.table(f"FROM {view_sql(db, writer.manifest, 'groups')} ORDER BY {order}, group_id")
 
 
-def name_groups(store: Location, names: Mapping[int | str, str], **where: Unpack[ClusterOptions]) -> list[Imported]:
+def name_groups(store: Location, names: Mapping[int | str, str], **where: Unpack[ClusterOptions]) -> Imported:
     """Label a well-spread sample of each group or newcomer, by its id. Such labels only train."""
-    require({"A group's name cannot be empty.": all(name.strip() for name in names.values())})
+    require({"A group's name cannot be empty.": bool(names) and all(name.strip() for name in names.values())})
     with job(store, where) as (writer, cluster):
         grouping.assign_groups(writer, cluster)
-        return [name_group(writer, cluster, str(group).strip(), name.strip()) for group, name in names.items()]
+        return name_samples(writer, cluster, {str(group).strip(): name.strip() for group, name in names.items()})
 
 
 def similar(

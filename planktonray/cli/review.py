@@ -34,8 +34,8 @@ def label(
     if bool(sources) == bool(group) or not all("=" in text for text in group or ()):
         raise typer.BadParameter("Give either files, or --group ID=NAME.")
     names: dict[int | str, str] = {text.partition("=")[0]: text.partition("=")[2] for text in group or ()}
-    results = planktonray.label(store, sources) if sources else planktonray.name_groups(store, names)
-    for source, done in zip(sources or [f"Group {one}" for one in names], results, strict=False):
+    results = planktonray.label(store, sources) if sources else [planktonray.name_groups(store, names)]
+    for source, done in zip(sources or ["By group"], results, strict=False):
         print(f"{source}: {done.read:,} labels, of which {done.changed:,} are new or changed.{_named(done)}")
 
 

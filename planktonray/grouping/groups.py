@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import safetensors.numpy
+import scipy
 
 from planktonray.arrays import flatten_groups, nearest_rows, split_groups, unit_rows
 from planktonray.detectors.sample import Arrays
@@ -100,10 +101,27 @@ def cluster(points: Array, count: int) -> Array:
     if len(points) >= 2 * _NEIGHBOURS * count:
         for _ in range(_SMOOTHING_ROUNDS):
             points = unit_rows(points[neighbours[:, : _NEIGHBOURS + 1]].mean(1))
-    count = min(count, len(np.unique(points.round(3), axis=0)))
-    sparseness = distances[:, -1] ** 3 + 1e-3  # so that rare forms get groups of their own
-    found = KMeans(count, max_iter=25, random_state=0).fit_predict(points, sample_weight=sparseness)
+    found = _islands(neighbours[:, : _NEIGHBOURS + 1], len(points) // count)
+    found[found >= count // 3] = -1
+    rest, first = found < 0, found.max() + 1
+    count = min(count - first, len(np.unique(points[rest].round(3), axis=0)))
+    sparseness = distances[rest, -1] ** 3 + 1e-3  # so that the commonest form does not take all the groups
+    found[rest] = first + KMeans(count, max_iter=25, random_state=0).fit_predict(points[rest], sample_weight=sparseness)
     return np.argsort(-np.bincount(found), kind="stable").argsort()[found]
+
+
+def _islands(neighbours: Array, largest: int) -> Array:
+    """Numbers from 0 for the rare forms whose images have only each other as neighbours, and -1 for the rest."""
+    count, each = neighbours.shape
+    graph = scipy.sparse.csr_array(
+        (np.ones(count * each), neighbours.ravel(), np.arange(count + 1) * each), (count, count)
+    )
+    parts = scipy.sparse.csgraph.connected_components(graph, connection="strong")[1]
+    sizes, leads_out = np.bincount(parts), np.bincount(parts, (parts[neighbours] != parts[:, None]).any(1))
+    islands = np.flatnonzero((sizes <= largest) & (leads_out == 0))
+    numbers = np.full(len(sizes), -1)
+    numbers[islands[np.argsort(-sizes[islands], kind="stable")]] = np.arange(len(islands))
+    return numbers[parts]
 
 
 def _vote(points: Array, anchors: Array, ids: Array) -> Array:

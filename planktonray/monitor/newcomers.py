@@ -37,7 +37,8 @@ def find_newcomers(points: Array, ages: Array) -> list[Newcomer]:
     neighbours = nearest_rows(points[seeds], points, _SEED_NEIGHBOURS[-1] + 1)[1]
     rises = np.stack([_seed_rises(ages < days, neighbours[:, 1:]) for days in windows])
     tries = min(_MOST_TRIES, _FEWEST_TRIES + int((ages == 0).sum()) // _IMAGES_PER_TRY)
-    tried, taken, found = np.zeros(len(points), bool), np.zeros(len(points), bool), []
+    tried, taken = np.zeros((2, len(points)), bool)
+    found: list[Newcomer] = []
     for seed in np.argsort(-rises.max(0), kind="stable"):
         if not tries or len(found) == _MOST_FOUND or rises[:, seed].max() < _SEED_LOG_RISE:
             break

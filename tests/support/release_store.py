@@ -37,6 +37,7 @@ def main(folder, target):
         planktonray.tune(store, "tuned", epochs=10, **tiny)
         for options in ({"detector": "ocsvm"}, {"features": "tuned"}, {"features": f"tuned+{TINY}"}):
             planktonray.run(store, **options)
+        planktonray.discover(store, groups=2)
         audited = planktonray.audit(store)["image_id"].to_pylist()
         (folder / "audit.csv").write_text("image_id,label" + "".join(f"\n{one},centric" for one in audited))
         planktonray.label(store, folder / "audit.csv")

@@ -52,7 +52,7 @@ def assign_groups(writer: Writer, cluster: Cluster) -> None:
 
 
 def split_group(writer: Writer, cluster: Cluster, group_id: int, count: int) -> None:
-    groups, _, points = members_of(writer, cluster, "image_groups", f"group_id = {group_id}")
+    groups, _, points = members_of(writer, cluster, [group_id], _SPLIT_IMAGES)
     if len(points) < 2:
         raise InputError(f"There is no group {group_id} of two images or more. The `groups` view lists them.")
     name = str(writer.manifest.current_grouping)
@@ -60,13 +60,15 @@ def split_group(writer: Writer, cluster: Cluster, group_id: int, count: int) -> 
     assign_groups(writer, cluster)
 
 
-def members_of(writer: Writer, cluster: Cluster, view: str, condition: str) -> tuple[Groups, list[str], Array]:
-    """The current groups, and the ids and points of a sample of these images."""
+def members_of(writer: Writer, cluster: Cluster, ids: list[int], each: int) -> tuple[Groups, pa.Table, Array]:
+    """The current groups, and the rows and points of up to `each` members of these."""
     if (name := writer.manifest.current_grouping) is None:
         raise InputError("The store has no groups yet. `planktonray discover` makes them.")
     groups, feature_set = load_groups(writer.store, writer.manifest, name), writer.manifest.groupings[name].feature_set
-    ids, x, sizes = _sample(writer, cluster, feature_set, f"FROM {view} WHERE {condition}", _SPLIT_IMAGES)
-    return groups, ids, as_points(groups.metric, x, sizes)
+    members = f"""FROM image_groups WHERE list_contains({ids}, group_id)
+                  QUALIFY row_number() OVER (PARTITION BY group_id ORDER BY md5(image_id)) <= {each}"""
+    rows, x, sizes = _sample(writer, cluster, feature_set, members, each * len(ids))
+    return groups, rows, as_points(groups.metric, x, sizes)
 
 
 def load_groups(store: Store, manifest: Manifest, name: str) -> Groups:
@@ -85,10 +87,8 @@ def _candidates(of_class: str) -> str:
     return f"FROM scores WHERE class = {literal(of_class)}" if of_class else "FROM archive"
 
 
-def _sample(
-    writer: Writer, cluster: Cluster, feature_set: str, rows: str, count: int
-) -> tuple[list[str], Array, Array]:
-    """Ids, vectors and sizes, in random order."""
+def _sample(writer: Writer, cluster: Cluster, feature_set: str, rows: str, count: int) -> tuple[pa.Table, Array, Array]:
+    """Rows, vectors and sizes, in random order."""
     store, manifest = writer.store, writer.manifest
     count = min(count, _SAMPLE_VALUES // manifest.width(feature_set))
     with connect(store) as db:
@@ -98,10 +98,12 @@ def _sample(
             archive=f"""(FROM {db.stored(manifest, "features", feature_set)}
                                ANTI JOIN ({skipped}) USING (bin_id) WHERE archive)"""
         )
-        drawn = db.table(f"SELECT image_id, time FROM ({rows}) ORDER BY md5(image_id) LIMIT {count}")
+        drawn = db.table(
+            f"SELECT COLUMNS('^(image_id|time|group_id)$') FROM ({rows}) ORDER BY md5(image_id) LIMIT {count}"
+        )
     ids, times = drawn["image_id"], filing_times(drawn)
     x, found = find_vectors(store, manifest, [feature_set], ids, times, cluster.map)
-    return ids.filter(found).to_pylist(), x[found], image_sizes(store, manifest, ids, times)[found]
+    return drawn.filter(found), x[found], image_sizes(store, manifest, ids, times)[found]
 
 
 def _fit(writer: Writer, cluster: Cluster, feature_set: str, of_class: str, count: int | None) -> None:

@@ -18,15 +18,21 @@ from planktonray.store.sql.database import connect
 from planktonray.store.writer import Writer, now
 
 
-def import_labels(writer: Writer, labels: Mapping[str, str], origin: str) -> Imported:
-    """They outrank labelled folders and earlier imports. `unclassified` withdraws a label."""
+def import_labels(
+    writer: Writer, labels: Mapping[str, str], origin: str, origins: Mapping[str, str] | None = None
+) -> Imported:
+    """They outrank labelled folders and earlier imports. `unclassified` withdraws a label.
+
+    `origins` are by image, where they differ.
+    """
     if any(label.lower() == ANOMALY for label in labels.values()):
         raise InputError(f"{origin} uses the label {ANOMALY!r}, which is reserved. Give the group a name of its own.")
     rows, recorded = [], _next_time(writer)
     for image_id, label in labels.items():
         name = parse_name(image_id)
         known = {"bin_id": name.bin.text, "year": name.bin.time.year} if name.bin and name.roi is not None else {}
-        rows.append({"image_id": image_id, "label": label, "origin": origin, "recorded": recorded} | known)
+        own = origins[image_id] if origins else origin
+        rows.append({"image_id": image_id, "label": label, "origin": own, "recorded": recorded} | known)
     manifest = writer.manifest
     with connect(writer.store) as db:
         db.define(
@@ -46,7 +52,14 @@ def import_labels(writer: Writer, labels: Mapping[str, str], origin: str) -> Imp
                FROM given g LEFT JOIN images i ON i.image_id = g.image_id""",
             "label_imports",
         )
-    import_id = record_import(writer, "labels", origin, complete, digest_of(sorted(labels.items())), changed)
+    import_id = record_import(
+        writer,
+        "labels",
+        origin,
+        complete,
+        digest_of(sorted(labels.items()), *sorted((origins or {}).values())),
+        changed,
+    )
     refresh_labels(writer)
     if absent:
         log.warning(f"{len(absent):,} labels are for ROIs that are not in the store. They apply once their bins are.")
