@@ -8,6 +8,7 @@ import pyarrow as pa
 from planktonray import defaults
 from planktonray.api import arguments
 from planktonray.api.arguments import Locations
+from planktonray.cluster.session import Cluster
 from planktonray.errors import InputError
 from planktonray.outputs.class_scores import export_class_scores
 from planktonray.outputs.exports import export_ecotaxa, export_folder, export_images
@@ -17,6 +18,7 @@ from planktonray.pipeline.banks import find_bank
 from planktonray.pipeline.labels.imports import import_labels
 from planktonray.pipeline.metadata import import_corrections
 from planktonray.pipeline.pixels import Archive
+from planktonray.pipeline.scoring.adjust import adjust
 from planktonray.records import Imported, Location
 from planktonray.sources.locations import absolute
 from planktonray.sources.tables.label_files import read_labels
@@ -51,6 +53,9 @@ def metadata(store: Location, table: Location) -> Imported:
     rows = read_metadata(absolute(table))
     with writing(Store(store)) as writer:
         done = import_corrections(writer, rows, absolute(table))
+        if writer.manifest.select("banks", bank := writer.manifest.current_bank or ""):
+            with Cluster() as cluster:
+                adjust(writer, cluster, bank)  # the days that have lost or regained a bin
         refresh_audits(writer)
         return done
 

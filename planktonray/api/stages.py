@@ -28,7 +28,7 @@ from planktonray.pipeline.inventory.sync import with_known_sources
 from planktonray.pipeline.scoring import stage as scoring
 from planktonray.pipeline.training.train import plan_training
 from planktonray.records import Location
-from planktonray.sources.locations import absolute, exists
+from planktonray.sources.locations import absolute
 from planktonray.sources.site import read_site
 from planktonray.store.storage import Store
 
@@ -87,10 +87,7 @@ def run(
         )
         result = catch_up(writer, cluster, training, request)
     if result.groups and not result.bank:
-        page = f"{Store(store).location}/{defaults.REPORT}"
-        result = replace(
-            result, report=report(store, page, **where) if result.extraction.images or not exists(page) else page
-        )
+        result = replace(result, report=report(store, f"{Store(store).location}/{defaults.REPORT}", **where))
     if show:
         show(result)
     count_as_shown(store, result.new_alerts)

@@ -8,7 +8,6 @@ import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
 from itertools import pairwise
 from statistics import median
 
@@ -16,9 +15,9 @@ from planktonray import defaults
 from planktonray.monitor.episodes import LONGEST_PAUSE_DAYS, Day, Episode, merge_days
 
 _USUAL_BAR, _HIGHEST_BAR = 3.0, 6.0  # deviations that start an episode; two thirds of the usual keep one going
-_BUDGET_YEARS, _PRIOR_YEARS = 3, 0.5
+_BUDGET_YEARS, _PRIOR_YEARS = 3, 0.25
 _LEAST_RISE, _LEAST_RISE_PER_ML, _ABOVE_RECENT = 2.0, 1.5, 1.6  # factors
-_WARM_UP_DAYS, _BASELINE_DAYS = 3, 4  # sampled ones
+_WARM_UP_DAYS, _BASELINE_DAYS = 3, 3  # sampled ones
 _MEMORY_DAYS, _RECENT_DAYS, _LONGEST_EPISODE_DAYS = 90, 10, 45
 _PRIOR_SPREAD, _PRIOR_DAYS = 0.25, 15
 _FEWEST_ANOMALIES = 5
@@ -106,12 +105,11 @@ def _lowest_bar(budget: float) -> float:
     return _USUAL_BAR * (defaults.EPISODES_A_YEAR / budget) ** 0.1
 
 
-def _own_bar(rises: dict[date, float], first: date, today: date, budget: float) -> float:
-    """The bar that would have kept the site's last years within its budget. `rises` passed the lowest one."""
-    years = min(_BUDGET_YEARS, (today - first).days / 365.25)
-    strengths = sorted((size for day, size in rises.items() if (today - day).days <= 365.25 * years), reverse=True)
-    allowed = int(budget * (years + _PRIOR_YEARS))
-    return min(_HIGHEST_BAR, strengths[allowed]) if len(strengths) > allowed else 0
+def _own_bar(rises: Sequence[tuple[float, float]], years: float, budget: float) -> float:
+    """The bar that would have kept the last years within the budget. `rises` are times and deviations."""
+    sizes = sorted((size for time, size in rises if years - time <= _BUDGET_YEARS), reverse=True)
+    allowed = int(budget * (min(years, _BUDGET_YEARS) + _PRIOR_YEARS))
+    return min(_HIGHEST_BAR, sizes[allowed]) if len(sizes) > allowed else 0
 
 
 def _continues_episode(rise: _Rise) -> bool:
@@ -129,9 +127,11 @@ def rate_episodes(days: Sequence[Day], budget: float = defaults.EPISODES_A_YEAR)
     event: list[Day] = []
     surprises: deque[float] = deque(maxlen=_MEMORY_DAYS)
     findings: list[Episode | None] = []
-    rises: dict[date, float] = {}
+    rises: list[tuple[float, float]] = []  # that passed the lowest bar
+    years = 0.0  # of monitoring
     for index, today in enumerate(days):
         pause = (today.day - days[index - 1].day).days if index else 0
+        years += (pause if pause <= LONGEST_PAUSE_DAYS else 1) / 365.25
         if event and (pause > LONGEST_PAUSE_DAYS or (today.day - event[0].day).days > _LONGEST_EPISODE_DAYS):
             ordinary, event = ordinary + event, []  # it has become the usual level
         finding, so_far = None, days[: index + 1]
@@ -139,8 +139,8 @@ def rate_episodes(days: Sequence[Day], budget: float = defaults.EPISODES_A_YEAR)
             rise = _measure_rise(so_far, ordinary, surprises, bool(event))
             in_alert = bool(event) and _continues_episode(rise)
             if not event and _starts_episode(rise, so_far, ordinary, _lowest_bar(budget)):
-                in_alert = rise.deviations > _own_bar(rises, days[0].day, today.day, budget)
-                rises[today.day] = rise.deviations
+                in_alert = rise.deviations > _own_bar(rises, years, budget)
+                rises.append((years, rise.deviations))
             if in_alert:
                 finding = _finding(today, 1 / (1 + math.exp(-rise.level)), rise.deviations)
             else:

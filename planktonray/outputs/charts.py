@@ -14,6 +14,7 @@ from planktonray.pipeline.alerts.rows import Alert
 
 KIND_COLOURS = {"rate": "#c2410c", "morphology": "#7c3aed", "group": "#0f766e", "watch": "#b91c1c"}
 _CLASS_COLOURS = ("#4477aa", "#66ccee", "#228833", "#ccbb44", "#aa3377", "#332288", "#44aa99", "#999933")
+_LONGEST_STEP_HOURS = 24 * 75
 _STYLE: Any = {
     "svg.fonttype": "none",
     "font.size": 9,
@@ -79,7 +80,9 @@ def _with_gaps(days: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.nda
     """Break the lines where nothing was sampled, and give each stretch a width so that a lone day shows."""
     days = days.astype("datetime64[h]")
     steps, half = np.diff(days).astype(int), np.timedelta64(12, "h")
-    starts = np.flatnonzero(steps > 2.5 * np.median(steps)) + 1 if len(steps) else np.empty(0, int)
+    starts = (
+        np.flatnonzero(steps > min(2.5 * np.median(steps), _LONGEST_STEP_HOURS)) + 1 if len(steps) else np.empty(0, int)
+    )
     xs, ys = [], []
     for part, block in zip(np.split(days, starts), np.split(values, starts, 1), strict=True) if len(days) else ():
         xs += [part[:1] - half, part, part[-1:] + half, part[-1:] + half]

@@ -44,8 +44,8 @@ def check_fingerprint(name: str, stored: str | None, found: str) -> None:
 
 
 def find_feature_set(manifest: Manifest, features: str | None) -> str:
-    """The set named, else that of the current bank, else the default."""
-    current = manifest.banks.get(manifest.current_bank or "")
+    """The set named, else that of the current bank, else that of the groups, else the default."""
+    current = manifest.banks.get(manifest.current_bank or "") or manifest.groupings.get("")
     text = features or (current.feature_set if current else defaults.FEATURES)
     tuned = {name.lower(): name for name, entry in manifest.feature_sets.items() if entry.tuning}
     parts = (tuned.get(part.strip().lower()) or parse_spec(part, tuned.values()).name for part in members(text))

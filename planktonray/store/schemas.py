@@ -151,6 +151,9 @@ SCHEMAS = {
         nearest_class=TEXT,
         announced=FLAG,  # `run` or `alerts` has shown it
     ),
+    "shown_alerts": _schema(
+        kind=TEXT, instrument=TEXT, **{"class": TEXT}, starts=pa.date32(), ends=pa.date32(), examples=pa.list_(TEXT)
+    ),
     "image_groups": _schema(**_IMAGE, group_id=INT, typicality=pa.float32(), raw=FLAG, file=TEXT),
     "index": _schema(
         image_id=TEXT,
@@ -163,7 +166,7 @@ SCHEMAS = {
         file=TEXT,
     ),
     "day_codes": _schema(day=pa.date32(), image_id=TEXT, code=pa.binary()),
-    "newcomer_days": _schema(instrument=TEXT, day=pa.date32(), state=TEXT, images=BIG, ml=REAL),
+    "newcomer_days": _schema(instrument=TEXT, day=pa.date32(), state=TEXT, images=BIG, per_ml=REAL),
     "newcomers": _schema(
         instrument=TEXT, day=pa.date32(), rise=REAL, image_ids=pa.list_(TEXT), days=pa.list_(pa.date32())
     ),

@@ -225,9 +225,16 @@ class DryRunStore(Store):
         self.folders.append(self.scratch.location)
 
     def write(self, table: str, chunks: Iterable[pa.Table], regroup: bool = True, **keys: Any) -> list[File]:
-        files = self.scratch.write(table, chunks, **keys)
+        files = self.scratch.write(table, chunks, regroup, **keys)
         self.written.update(files)
         return files
+
+    def write_blob(self, table: str, owner: str, data: bytes) -> File:
+        self.written.add(file := self.scratch.write_blob(table, owner, data))
+        return file
+
+    def read_blob(self, file: File) -> bytes:
+        return self.scratch.read_blob(file) if file in self.written else super().read_blob(file)
 
     def put_manifest(self, manifest: Manifest) -> None:
         pass

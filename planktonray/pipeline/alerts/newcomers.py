@@ -10,6 +10,7 @@ import pyarrow as pa
 from planktonray.detectors.prevalence import TYPICAL_MARGIN
 from planktonray.monitor.episodes import LONGEST_PAUSE_DAYS
 from planktonray.pipeline.alerts.rows import Alert
+from planktonray.pipeline.discovery.day_codes import DAY_IMAGES
 from planktonray.pipeline.discovery.newcomers import compared_set
 from planktonray.pipeline.vectors import files_holding
 from planktonray.records import Row
@@ -42,6 +43,8 @@ def newcomer_rows(writer: Writer) -> Iterator[Alert]:
             classes = _classes(db, writer, [image_id for group in groups for image_id in group.days])
         for group in groups:
             known = [classes[image_id] for image_id in group.findings[0]["image_ids"] if image_id in classes]
+            if writer.manifest.current_bank and 2 * len(known) < len(group.findings[0]["image_ids"]):
+                continue  # until it has been scored
             typical = Counter(label for label, is_typical in known if is_typical)
             if not typical or max(typical.values()) < _KNOWN * len(known):
                 nearest = Counter(label for label, _ in known).most_common(1)
@@ -79,6 +82,7 @@ def _classes(db: Database, writer: Writer, ids: list[str]) -> dict[str, tuple[st
 def _alert(group: _Group, sampled: dict[tuple[str | None, date], Row], nearest: str | None) -> Alert:
     first, peak = group.findings[0], max(group.findings, key=lambda finding: finding["rise"])
     day, count = sampled[peak["instrument"], peak["day"]], list(group.days.values()).count(peak["day"])
+    fraction = count / min(day["images"], DAY_IMAGES)
     first_seen = min(day for one in group.findings for day in one["days"][: len(one["days"]) // 2 + 1])  # not a stray's
     summary = f"{len(group.days):,} images, first seen on {first_seen}, resemble each other and little from before."
     return {
@@ -92,8 +96,8 @@ def _alert(group: _Group, sampled: dict[tuple[str | None, date], Row], nearest: 
         "value": len(group.days),
         "usual": 0,
         "strength": peak["rise"],
-        "fraction": count / day["images"],
-        "per_ml": count / day["ml"] if day["ml"] else None,
+        "fraction": fraction,
+        "per_ml": day["per_ml"] and fraction * day["per_ml"],
         "summary": summary + (f" The nearest known class is {nearest}." if nearest else ""),
         "examples": list(group.days),
         "first_seen": first_seen,

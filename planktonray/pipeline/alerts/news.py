@@ -16,13 +16,15 @@ Key = tuple[str | None, date]  # instrument and day
 def new_alerts(store: Store, manifest: Manifest) -> list[Alert]:
     """The current bank's episodes that have not been shown, under any bank."""
     stored = store.read_all(manifest, "alerts").to_pylist()
-    shown = [row for row in stored if row.pop("announced")]
+    shown = [row for row in stored if row.pop("announced")] + store.read_all(manifest, "shown_alerts").to_pylist()
     own = (row for row in stored if row["bank"] == (manifest.current_bank or ""))
     return [row for row in own if not any(overlap(row, old) for old in shown)]
 
 
 def mark_shown(writer: Writer, alerts: Sequence[Alert]) -> None:
+    """`shown_alerts` remembers them even if their bank is removed or their rule is changed."""
     ids = {row["alert_id"] for row in alerts}
+    writer.put("shown_alerts", rows_to_table("shown_alerts", [*writer.read("shown_alerts").to_pylist(), *alerts]))
     for bank in {row["bank"] for row in alerts}:
         rows = writer.read("alerts", bank).to_pylist()
         marked = (row | {"announced": row["announced"] or row["alert_id"] in ids} for row in rows)
@@ -39,8 +41,8 @@ def days_judged_by_others(writer: Writer, bank: str) -> set[Key]:
         }
         for part in ([f for f in files if f.owner == bank], [f for f in files if f.owner != bank])
     )
-    latest = max((day for _, day in others), default=date.min)
-    return {key for key in others - own if latest - key[1] > timedelta(days=LONGEST_PAUSE_DAYS)}
+    latest = dict(sorted(others, key=lambda key: key[1]))  # by instrument
+    return {key for key in others - own if latest[key[0]] - key[1] > timedelta(days=LONGEST_PAUSE_DAYS)}
 
 
 def is_old_news(row: Alert, judged: Collection[Key], stored: Sequence[Alert]) -> bool:

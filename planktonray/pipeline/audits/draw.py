@@ -12,11 +12,12 @@ from planktonray.detectors.prevalence import probabilities
 from planktonray.errors import InputError, require
 from planktonray.pipeline.byte_columns import byte_matrix
 from planktonray.pipeline.request import Selection
-from planktonray.records import ANOMALY, Array, Row
+from planktonray.records import ANOMALY, UNCLASSIFIED, Array, Row
 from planktonray.store.manifest import AuditRecord, Manifest
 from planktonray.store.schemas import SCHEMAS, rows_to_table
 from planktonray.store.settled import digest_of
 from planktonray.store.sql.database import Database, Relation, connect
+from planktonray.store.sql.verdicts import undecided
 from planktonray.store.sql.views import define_views, judged_scores
 from planktonray.store.writer import Writer
 
@@ -111,11 +112,14 @@ def _frame(db: Database, manifest: Manifest, bank: str, plan: AuditPlan) -> tupl
         for f in manifest.select("scores", bank)
         if manifest.select("corrections") or not f.year or first.year <= f.year <= last.year
     ]
+    scores = f"""(SELECT * REPLACE (verified OR unnamed AS verified, if(unnamed, '{UNCLASSIFIED}', class) AS class) FROM (
+                    SELECT *, image_id IN {undecided(db, manifest)} AS unnamed
+                    FROM {judged_scores(db, manifest, bank, files)}))"""
     frame = db.create(
         f"""SELECT image_id, instrument, class, verified, coalesce(probability >= {_SURE}, false) AS sure, evidence,
                    image_id IN (SELECT image_id FROM {db.scan("scores", [f for f in files if not f.raw])}) OR
                    bin_id NOT IN (SELECT bin_id FROM bins WHERE ml_analyzed IS NOT NULL) AS unmeasured
-            FROM {judged_scores(db, manifest, bank, files)}
+            FROM {scores}
             WHERE {within} AND (len($sites::VARCHAR[]) = 0 OR list_contains($sites, instrument))""",
         sites=list(plan.selection.instruments),
     )

@@ -12,7 +12,7 @@ from planktonray.store import settled
 from planktonray.store.schemas import rows_to_table
 from planktonray.store.settled import digest_of
 from planktonray.store.sql.database import Database, connect
-from planktonray.store.sql.verdicts import BY_GROUP, class_names
+from planktonray.store.sql.verdicts import BY_GROUP, class_names, undecided
 from planktonray.store.sql.views import define_views
 from planktonray.store.writer import Writer
 
@@ -80,10 +80,9 @@ def _results(writer: Writer, db: Database, name: str) -> tuple[list[Row], list[R
 def _with_verdicts(writer: Writer, db: Database, name: str, classes: list[str]) -> list[Row]:
     """In the working order. An expert who could not tell has answered too, with `unclassified`."""
     manifest = writer.manifest
-    undecided = f"SELECT image_id FROM {db.stored(manifest, 'label_imports')} WHERE lower(label) = '{UNCLASSIFIED}'"
     rows = db.rows(f"""
         SELECT position, stratum, predicted_class,
-               coalesce(label, if(image_id IN ({undecided}), '{UNCLASSIFIED}', NULL)) AS verdict
+               coalesce(label, if(image_id IN {undecided(db, manifest)}, '{UNCLASSIFIED}', NULL)) AS verdict
         FROM {db.stored(manifest, "audit_images", name)}
         LEFT JOIN (FROM {db.stored(manifest, "labels")} WHERE NOT {BY_GROUP}) USING (image_id)
         ORDER BY position""")

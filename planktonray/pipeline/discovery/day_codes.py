@@ -29,7 +29,7 @@ from planktonray.store.sql.database import Database, connect
 from planktonray.store.storage import Store
 from planktonray.store.writer import Writer
 
-START_IMAGES, _DAY_IMAGES, _TASK_IMAGES = 2000, 200_000, 300_000
+START_IMAGES, DAY_IMAGES, _TASK_IMAGES = 2000, 200_000, 300_000
 _METRIC_DAYS, _METRIC_IMAGES, _METRIC_VALUES = 30, 12_000, 2**26
 
 
@@ -62,7 +62,8 @@ def sampled_days(store: Store, manifest: Manifest, feature_set: str) -> list[Row
         _define_sources(db, manifest, feature_set)
         return db.rows(
             """SELECT instrument, time::DATE AS day, sum(md5_number_lower(name)::HUGEINT)::VARCHAR AS state,
-                      sum(images)::BIGINT AS images, sum(ml_analyzed::DECIMAL(24, 12))::DOUBLE AS ml
+                      sum(images)::BIGINT AS images, sum(images) FILTER (ml_analyzed IS NOT NULL)
+                          / sum(ml_analyzed::DECIMAL(24, 12))::DOUBLE AS per_ml
                FROM (SELECT instrument, time, concat(bin_id, digest) AS name, images, ml_analyzed FROM bins
                      WHERE status = 'empty' OR list_contains(feature_sets, $features)
                      UNION ALL SELECT instrument, time, concat(image_id, digest), 1, NULL FROM singles)
@@ -134,7 +135,7 @@ def _encode_month(shared: tuple[Series, Arrays], item: tuple[dict[date, int], li
     starts = [store.read("day_codes", old).filter(~pc.field("day").isin(days))]
     at_once = max(1, _TASK_IMAGES // max(1, *stale.values()))
     for some in (days[start : start + at_once] for start in range(0, len(days), at_once)):
-        rows, files = _images(series, some, _DAY_IMAGES)
+        rows, files = _images(series, some, DAY_IMAGES)
         codes = np.zeros((len(rows), DIMENSIONS), np.int8)
         for positions, x in (pick_vectors((store, rows["image_id"].combine_chunks()), file) for file in files):
             if x is not None:

@@ -46,8 +46,10 @@ def refresh_groups(writer: Writer, cluster: Cluster, eager: bool = False) -> Non
 
 def assign_groups(writer: Writer, cluster: Cluster) -> None:
     if (name := writer.manifest.current_grouping) is not None:
+        record = writer.manifest.groupings[name]
+        _note_vectors(writer, name, min(record.vectors, writer.manifest.rows("features", record.feature_set)))
         shared = writer.store, writer.manifest.only("images"), load_groups(writer.store, writer.manifest, name)
-        packing = Packing("image_groups", name, writer.manifest.groupings[name].feature_set, _assign, shared)
+        packing = Packing("image_groups", name, record.feature_set, _assign, shared)
         refresh_packs(writer, cluster, packing, "Grouping")
 
 
@@ -114,7 +116,7 @@ def _fit(writer: Writer, cluster: Cluster, feature_set: str, of_class: str, coun
     groups = no_groups(x, sizes)
     points = favouring_rare(as_points(groups.metric, x, sizes), ANCHORS)
     wanted = count or max(1, min(defaults.GROUPS, len(points) // IMAGES_PER_GROUP))
-    record = GroupingRecord(feature_set, count or defaults.GROUPS, 0, writer.manifest.rows("features", feature_set))
+    record = GroupingRecord(feature_set, wanted, 0, writer.manifest.rows("features", feature_set))
     writer.update(groupings=writer.manifest.groupings | {of_class: record})
     _publish(writer, of_class, groups.with_groups(points, wanted, writer.manifest.last_group_id + 1))
 
@@ -122,13 +124,17 @@ def _fit(writer: Writer, cluster: Cluster, feature_set: str, of_class: str, coun
 def _grow(writer: Writer, cluster: Cluster, name: str) -> None:
     record, groups = writer.manifest.groupings[name], load_groups(writer.store, writer.manifest, name)
     _, x, sizes = _sample(writer, cluster, record.feature_set, _candidates(name), ANCHORS)
-    grown = replace(record, vectors=writer.manifest.rows("features", record.feature_set))
-    writer.update(groupings=writer.manifest.groupings | {name: grown})
+    _note_vectors(writer, name, writer.manifest.rows("features", record.feature_set))
     points = as_points(groups.metric, x, sizes)
     points = points[groups.are_unlike(points)] if len(points) else points
     # One image in twenty is unlike by chance.
-    if count := min(record.asked // 4 + 1, max(0, len(points) - len(x) // 10) // IMAGES_PER_GROUP):
+    if count := min(defaults.GROUPS // 4, max(0, len(points) - len(x) // 10) // IMAGES_PER_GROUP):
         _publish(writer, name, groups.with_groups(points[: ANCHORS // 4], count, writer.manifest.last_group_id + 1))
+
+
+def _note_vectors(writer: Writer, name: str, vectors: int) -> None:
+    groupings = writer.manifest.groupings
+    writer.update(groupings=groupings | {name: replace(groupings[name], vectors=vectors)})
 
 
 def _publish(writer: Writer, name: str, groups: Groups) -> None:

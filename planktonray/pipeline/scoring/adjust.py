@@ -21,7 +21,7 @@ from planktonray.store import settled
 from planktonray.store.manifest import File
 from planktonray.store.schemas import rows_to_table
 from planktonray.store.settled import digest_of
-from planktonray.store.sql.database import connect
+from planktonray.store.sql.database import Database, connect
 from planktonray.store.storage import Store
 from planktonray.store.writer import Writer
 
@@ -41,6 +41,7 @@ class _Shared:
     store: Store
     files: list[File]
     classes: list[str]
+    corrections: list[File]
     exempt: Array  # classes of resized images, from which every real one differs
 
 
@@ -69,9 +70,8 @@ def _of_year(writer: Writer, table: str, name: str, year: int | None) -> list[Fi
 
 
 def _inputs(writer: Writer, name: str, year: int | None) -> str:
-    return digest_of(
-        [file.path for table in ("counts", "compositions") for file in _of_year(writer, table, name, year)]
-    )
+    files = [file for table in ("counts", "compositions") for file in _of_year(writer, table, name, year)]
+    return digest_of([file.path for file in (*files, *writer.manifest.select("corrections"))])
 
 
 def _adjust_year(writer: Writer, cluster: Cluster, name: str, year: int | None) -> list[Row]:
@@ -81,7 +81,8 @@ def _adjust_year(writer: Writer, cluster: Cluster, name: str, year: int | None) 
         days = db.rows(f"""
             SELECT instrument, time::DATE AS day, sum(predicted)::BIGINT AS images, sum(unadjusted) > 0 AS has_new,
                    sum(md5_number_lower(concat(bin_id, class)) * predicted::HUGEINT)::VARCHAR AS state
-            FROM {db.scan("counts", _of_year(writer, "counts", name, year))} GROUP BY ALL ORDER BY day, instrument""")
+            FROM {_unskipped(db, "counts", _of_year(writer, "counts", name, year), writer.manifest.select("corrections"))}
+            GROUP BY ALL ORDER BY day, instrument""")
     now = {_key(row): row for row in days}
     stored = {
         _key(row): row for row in store.read("compositions", _of_year(writer, "compositions", name, year)).to_pylist()
@@ -91,7 +92,9 @@ def _adjust_year(writer: Writer, cluster: Cluster, name: str, year: int | None) 
         return []
     bank = load_bank(store, writer.manifest, name)
     exempt = bank.sizes.resized if bank.sizes else np.zeros(len(bank.model.classes), bool)
-    shared = _Shared(store, _of_year(writer, "scores", name, year), bank.model.classes, exempt)
+    shared = _Shared(
+        store, _of_year(writer, "scores", name, year), bank.model.classes, writer.manifest.select("corrections"), exempt
+    )
     check_visible(cluster, store)
     groups = list(_in_tasks({key: row["images"] for key, row in now.items() if key not in kept}))
     fits = {key: fit for part in cluster.map(_fit_days, shared, groups) for key, fit in part.items()}
@@ -106,6 +109,11 @@ def _adjust_year(writer: Writer, cluster: Cluster, name: str, year: int | None) 
         rows = [row for row in store.read(table, old).to_pylist() if _key(row) in kept] + new
         writer.swap(old, store.write(table, [rows_to_table(table, rows)], owner=name, year=year))
     return mismatches
+
+
+def _unskipped(db: Database, table: str, files: list[File], corrections: list[File]) -> str:
+    """A bin of beads or bubbles says nothing about its day's water."""
+    return f"(FROM {db.scan(table, files)} ANTI JOIN (FROM {db.scan('corrections', corrections)} WHERE skip) USING (bin_id))"
 
 
 def _key(row: Row) -> Key:
@@ -149,7 +157,7 @@ def _fit_days(shared: _Shared, keys: list[Key]) -> dict[Key, _DayFit]:
     with connect(shared.store) as db:
         rows = db.table(
             f"""SELECT instrument, time, nearest_class, score, coalesce(size_deviation, 0) AS size_deviation, evidence
-                FROM {db.scan("scores", _holding(shared.files, keys))}
+                FROM {_unskipped(db, "scores", _holding(shared.files, keys), shared.corrections)}
                 WHERE time >= $first AND time < $end AND list_contains($days::DATE[], time::DATE)
                       OR $undated AND time IS NULL
                 QUALIFY row_number() OVER (PARTITION BY instrument, time::DATE ORDER BY md5(image_id))

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from planktonray.records import ANOMALY
+from planktonray.records import ANOMALY, UNCLASSIFIED
 from planktonray.store.manifest import Manifest
 from planktonray.store.sql.database import Database, text_table
 from planktonray.store.storage import Store
@@ -45,3 +45,9 @@ def with_verdicts(scores: str, given: str | None) -> str:
     )
     best = f"coalesce(verdict, estimate, {PREDICTED})"
     return f"(SELECT s.*, {best} AS class, verdict IS NOT NULL AS verified FROM {joined})"
+
+
+def undecided(db: Database, manifest: Manifest) -> str:
+    """SQL for the ids of the images that an expert has seen and could not name."""
+    return f"""(SELECT image_id FROM {db.stored(manifest, "label_imports")} WHERE NOT {BY_GROUP}
+                GROUP BY ALL HAVING lower(arg_max(label, recorded)) = '{UNCLASSIFIED}')"""

@@ -53,6 +53,7 @@ def test_a_half_finished_audit_is_a_sample_or_says_that_it_is_none(store, tmp_pa
     give(store, tmp_path / "a.csv", ids[3:4], lambda one: "unclassified")
     assert rows(store, state) == [(True, "")]
     assert rows(store, "SELECT round(sum(images)), max(verdicts) FROM abundances") == [(120, 40)]
+    assert ids[3] not in planktonray.audit(store, size=120)["image_id"].to_pylist()
 
 
 def test_images_that_the_bank_may_have_learned_from_are_counted_and_not_drawn(site, store, tmp_path):

@@ -9,7 +9,11 @@ from PIL import Image
 
 import planktonray
 from planktonray.errors import InputError
+from planktonray.pipeline.alerts.stage import update_alerts
 from planktonray.pipeline.discovery import day_codes, index, similar
+from planktonray.records import serial_map
+from planktonray.store.storage import Store
+from planktonray.store.writer import writer_for_dry_run
 from planktonray.synthetic.raw import write_bin
 from tests.support.world import cli, copy_store, make_labels, rows, shapes, table, value
 
@@ -55,7 +59,7 @@ def test_from_named_groups_to_a_bank_without_a_verdict_or_test_image(unlabelled,
     names = leaders(store, unlabelled.truth)
     assert cli("label", "--store", store, *(f"--group={group}={name}" for group, name in names.items())).exit_code == 0
     assert rows(store, "SELECT DISTINCT split FROM labels WHERE by_group") == [("train",)]
-    assert planktonray.run(store, features="ltp").bank == "bank-1"
+    assert planktonray.run(store).bank == "bank-1"
     scored = rows(store, "SELECT image_id, nearest_class FROM scores")
     assert sum(unlabelled.truth[one] == name for one, name in scored) > 0.9 * len(scored)
     assert rows(store, "SELECT image_id, class FROM scores WHERE verified") == [(checked, "detritus")]
@@ -136,3 +140,18 @@ def test_similar_gives_the_same_through_the_index(unlabelled, store, tmp_path, m
     assert len(planktonray.repair(store).dropped) == 1
     planktonray.optimize(store)
     assert len(set(answers()[0]) & set(exact[0])) >= 8
+
+
+def test_an_episode_is_announced_once_although_its_bank_is_removed(site, tmp_path):
+    store, watch = copy_store(site.store, tmp_path), table(tmp_path / "watch.csv", "class,per_ml", "chain,0.3")
+    assert planktonray.alerts(store, watch=watch).new
+    planktonray.remove(store, bank="bank-1")
+    assert planktonray.run(store).new_alerts == [] and planktonray.alerts(store).episodes
+
+
+def test_a_read_only_store_is_judged_without_being_written(store):
+    shutil.rmtree(store / "metrics")
+    planktonray.repair(store)
+    with writer_for_dry_run(Store(store)) as writer:
+        update_alerts(writer, serial_map)
+        assert len(writer.read("newcomers")) and not (store / "metrics").exists()

@@ -7,7 +7,7 @@ from PIL import Image
 
 import planktonray
 from planktonray.synthetic.raw import write_bin
-from tests.support.world import cli, copy_store, make_labels, rows, shapes, value
+from tests.support.world import cli, copy_store, make_labels, rows, shapes, table, value
 
 DAY = datetime(2023, 5, 1, 6)
 
@@ -65,3 +65,13 @@ def test_a_bank_of_an_earlier_release_gives_way_to_one_with_probabilities(tmp_pa
     planktonray.train(store)
     planktonray.score(store)
     assert value(store, "SELECT count(probability) FROM scores WHERE NOT verified") > 0
+
+
+def test_a_skipped_bin_has_no_say_in_its_day(site, store, tmp_path):
+    day = f"SELECT image_id, class, probability FROM scores WHERE bin_id = '{site.bins[0]}' ORDER BY ALL"
+    before, beads = rows(store, day), [resized(one, (500, 500)) for one in shapes(200, 1, ("centric",))]
+    bin_id = write_bin(tmp_path / "beads", datetime(2021, 12, 29, 18), beads)
+    planktonray.run(store, tmp_path / "beads")
+    assert rows(store, "FROM mismatches")
+    planktonray.metadata(store, table(tmp_path / "m.csv", "pid,skip", f"{bin_id},1"))
+    assert (rows(store, "FROM mismatches"), rows(store, day)) == ([], before)
