@@ -165,7 +165,6 @@ def top1_shares(store, tenth):
 
 
 if __name__ == "__main__":
-    with planktonray.session():
-        for given in sys.argv[2:] or ("foreign", "moved", "counts:11", "counts:12:40", "audits:11", "top1"):
-            part, *seeds = given.split(":")
-            globals()[part](Path(sys.argv[1]).resolve(), *map(int, seeds))
+    for given in sys.argv[2:] or ("foreign", "moved", "counts:11", "counts:12:40", "audits:11", "top1"):
+        part, *seeds = given.split(":")
+        globals()[part](Path(sys.argv[1]).resolve(), *map(int, seeds))

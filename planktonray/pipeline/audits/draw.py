@@ -112,7 +112,8 @@ def _frame(db: Database, manifest: Manifest, bank: str, plan: AuditPlan) -> tupl
         for f in manifest.select("scores", bank)
         if manifest.select("corrections") or not f.year or first.year <= f.year <= last.year
     ]
-    scores = f"""(SELECT * REPLACE (verified OR unnamed AS verified, if(unnamed, '{UNCLASSIFIED}', class) AS class) FROM (
+    scores = f"""(SELECT * REPLACE (verified OR unnamed AS verified, if(unnamed, '{UNCLASSIFIED}', class) AS class)
+                 FROM (
                     SELECT *, image_id IN {undecided(db, manifest)} AS unnamed
                     FROM {judged_scores(db, manifest, bank, files)}))"""
     frame = db.create(

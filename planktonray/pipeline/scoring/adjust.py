@@ -78,11 +78,11 @@ def _adjust_year(writer: Writer, cluster: Cluster, name: str, year: int | None) 
     """Returns the mismatches of the days that had changed."""
     store = writer.store
     with connect(store) as db:
+        counts = _unskipped(db, "counts", _of_year(writer, "counts", name, year), writer.manifest.select("corrections"))
         days = db.rows(f"""
             SELECT instrument, time::DATE AS day, sum(predicted)::BIGINT AS images, sum(unadjusted) > 0 AS has_new,
                    sum(md5_number_lower(concat(bin_id, class)) * predicted::HUGEINT)::VARCHAR AS state
-            FROM {_unskipped(db, "counts", _of_year(writer, "counts", name, year), writer.manifest.select("corrections"))}
-            GROUP BY ALL ORDER BY day, instrument""")
+            FROM {counts} GROUP BY ALL ORDER BY day, instrument""")
     now = {_key(row): row for row in days}
     stored = {
         _key(row): row for row in store.read("compositions", _of_year(writer, "compositions", name, year)).to_pylist()
@@ -113,7 +113,8 @@ def _adjust_year(writer: Writer, cluster: Cluster, name: str, year: int | None) 
 
 def _unskipped(db: Database, table: str, files: list[File], corrections: list[File]) -> str:
     """A bin of beads or bubbles says nothing about its day's water."""
-    return f"(FROM {db.scan(table, files)} ANTI JOIN (FROM {db.scan('corrections', corrections)} WHERE skip) USING (bin_id))"
+    skipped = f"(FROM {db.scan('corrections', corrections)} WHERE skip)"
+    return f"(FROM {db.scan(table, files)} ANTI JOIN {skipped} USING (bin_id))"
 
 
 def _key(row: Row) -> Key:
