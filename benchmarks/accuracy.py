@@ -1,6 +1,7 @@
 """Accuracy on real images: python -m benchmarks.accuracy FOLDER [PART]...
 
-The parts are `banks`, `neighbours`, `reduction` and `years`. FOLDER keeps the stores, so a repeat extracts nothing.
+The parts are `banks` (or `default` for its first bank), `neighbours`, `reduction` and `years`.
+FOLDER keeps the stores, so a repeat extracts nothing.
 """
 
 import sys
@@ -67,10 +68,17 @@ def caught_at_95(sample, outcomes):
     return float(np.mean([caught[y[test] == index].mean() for index in np.unique(y[test])]))
 
 
-def banks(folder):
+BANKS = (("compact", "ridge", False), (VIT_S, "ocsvm", False), (VIT_S, "ocsvm", True))
+
+
+def default(folder):
+    banks(folder, BANKS[:1])
+
+
+def banks(folder, compared=BANKS):
     rows = []
     for name in ("planktonset22", "chaetoceros", "whoi-gallery"):
-        for features, detector, refit in (("compact", "ridge", False), (VIT_S, "ocsvm", False), (VIT_S, "ocsvm", True)):
+        for features, detector, refit in compared:
             _, sample = sample_of(store_of(folder, name, features), features)
             outcomes = outcomes_of(sample, Trial((Settings(detector),), refit_projection=refit))
             average = measure(sample, Cell(), outcomes)[0]

@@ -116,9 +116,9 @@ def count_errors(release, store, site, archive):
     return float(bray_curtis.mean()), float(told[rare].sum() / real[rare].sum()), found["final"] / found["plain"]
 
 
-def audits(work, seed=11, repeats=200, size=500):
+def audits(work, seed=12, fewest=40, repeats=200, size=500):
     """Of four days with unlabelled classes. All are drawn before any verdict, so each sees the same archive."""
-    archive, (_, now) = simulated(work, seed), releases(work)
+    archive, (_, now) = simulated(work, seed, fewest), releases(work)
     shutil.rmtree(store := work / "audited", ignore_errors=True)
     shutil.copytree(now.store(f"days-{seed}"), store)
     period = {"site": "IFCB2", "since": "2024-01-01", "until": "2024-01-04"}
@@ -165,6 +165,6 @@ def top1_shares(store, tenth):
 
 
 if __name__ == "__main__":
-    for given in sys.argv[2:] or ("foreign", "moved", "counts:11", "counts:12:40", "audits:11", "top1"):
+    for given in sys.argv[2:] or ("foreign", "moved", "counts:11", "counts:12:40", "audits", "top1"):
         part, *seeds = given.split(":")
         globals()[part](Path(sys.argv[1]).resolve(), *map(int, seeds))

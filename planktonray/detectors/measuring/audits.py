@@ -9,7 +9,7 @@ from planktonray.records import Array
 
 FEWEST_IN_STRATUM = 2
 _PRIOR_VERDICTS = 2.0  # what the bank's probabilities are worth in each stratum
-_SURPRISE, _SURPRISE_POWER = 0.5, 0.8  # the share of that prior which goes to all classes, by their abundance
+_SURPRISE, _SURPRISE_POWER = 0.45, 0.65  # the share of that prior which goes to all classes, by their abundance
 _DRAWS = 2000
 
 
