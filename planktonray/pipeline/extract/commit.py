@@ -58,7 +58,7 @@ def _replace_bins(
     updated, reread, changed = [], [], []
     for row in rows:
         before = old.get(row.bin_id, {})
-        same = before.get("digest") == row.digest
+        same = row.digest is not None and before.get("digest") == row.digest  # a repaired row has none either
         sets = {feature_set, *(before["feature_sets"] if same else ())} if row.status == "done" else ()
         updated.append(replace(row, feature_sets=tuple(sorted(sets))))
         if before.get("status") == "done":
