@@ -83,12 +83,11 @@ def update_alerts(writer: Writer, tasks: TaskMap) -> None:
     earlier, every = {row["alert_id"]: row for row in stored}, writer.read("alerts").to_pylist()
     members = []
     for row in rows:
-        is_group = row["kind"] == "group"
+        images = row["examples"] if row["kind"] == "group" else []
         row["bank"] = bank
-        row["alert_id"] = digest_of(
-            bank, row["kind"], row["instrument"], row["class"], row["starts"], *row["examples"][:is_group]
-        )
-        members += [{"alert_id": row["alert_id"], "image_id": one} for one in row["examples"] if is_group]
+        # Its first image tells a newcomer from another that starts on the same day.
+        row["alert_id"] = digest_of(bank, row["kind"], row["instrument"], row["class"], row["starts"], *images[:1])
+        members += [{"alert_id": row["alert_id"], "image_id": one} for one in images]
         old = earlier.get(row["alert_id"])
         row["raised"] = old["raised"] if old else now()
         row["announced"] = old["announced"] if old else is_old_news(row, judged, every)

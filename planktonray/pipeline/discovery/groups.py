@@ -16,6 +16,7 @@ from planktonray.pipeline.vectors import filing_times, find_vectors, image_sizes
 from planktonray.records import Array
 from planktonray.store.manifest import File, GroupingRecord, Manifest
 from planktonray.store.schemas import SCHEMAS
+from planktonray.store.sql.corrections import without_skipped
 from planktonray.store.sql.database import connect, literal
 from planktonray.store.sql.views import define_views
 from planktonray.store.storage import Store
@@ -95,11 +96,8 @@ def _sample(writer: Writer, cluster: Cluster, feature_set: str, rows: str, count
     count = min(count, _SAMPLE_VALUES // manifest.width(feature_set))
     with connect(store) as db:
         define_views(db, manifest, "scores", "image_groups")
-        skipped = f"SELECT bin_id FROM {db.stored(manifest, 'corrections')} WHERE skip"
-        db.define(
-            archive=f"""(FROM {db.stored(manifest, "features", feature_set)}
-                               ANTI JOIN ({skipped}) USING (bin_id) WHERE archive)"""
-        )
+        vectors = without_skipped(db.stored(manifest, "features", feature_set), db.stored(manifest, "corrections"))
+        db.define(archive=f"(FROM {vectors} WHERE archive)")
         drawn = db.table(
             f"SELECT COLUMNS('^(image_id|time|group_id)$') FROM ({rows}) ORDER BY md5(image_id) LIMIT {count}"
         )

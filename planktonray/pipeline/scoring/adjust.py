@@ -21,6 +21,7 @@ from planktonray.store import settled
 from planktonray.store.manifest import File
 from planktonray.store.schemas import rows_to_table
 from planktonray.store.settled import digest_of
+from planktonray.store.sql.corrections import without_skipped
 from planktonray.store.sql.database import Database, connect
 from planktonray.store.storage import Store
 from planktonray.store.writer import Writer
@@ -113,8 +114,7 @@ def _adjust_year(writer: Writer, cluster: Cluster, name: str, year: int | None) 
 
 def _unskipped(db: Database, table: str, files: list[File], corrections: list[File]) -> str:
     """A bin of beads or bubbles says nothing about its day's water."""
-    skipped = f"(FROM {db.scan('corrections', corrections)} WHERE skip)"
-    return f"(FROM {db.scan(table, files)} ANTI JOIN {skipped} USING (bin_id))"
+    return without_skipped(db.scan(table, files), db.scan("corrections", corrections))
 
 
 def _key(row: Row) -> Key:

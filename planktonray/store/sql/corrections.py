@@ -38,6 +38,11 @@ def corrected_images(rows: str, corrections: str, keep_skipped: bool) -> str:
         WHERE {keep_skipped} OR c.skip IS NOT TRUE)"""
 
 
+def without_skipped(rows: str, corrections: str) -> str:
+    """Unlike `corrected_images`, it leaves the times as they are stored."""
+    return f"(FROM {rows} ANTI JOIN (FROM {corrections} WHERE skip) USING (bin_id))"
+
+
 def corrected_counts(counts: str, corrections: str) -> str:
     dated = f"(SELECT * EXCLUDE (part), year(time)::INTEGER AS year FROM {counts})"
     return corrected_images(dated, corrections, keep_skipped=False)
