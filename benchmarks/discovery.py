@@ -153,8 +153,8 @@ def planted(work, seed=1001):
 
 
 def quiet(work, streams=56):
-    """Without a bank, which could only silence episodes. The rule starts on the seventh day."""
-    found, years = run_streams(work, [{}] * streams, 2000, with_bank=False), streams * (DAYS - 6) / 365.25
+    """Without a bank, which could only silence episodes. The rule starts on the eighth day."""
+    found, years = run_streams(work, [{}] * streams, 2000, with_bank=False), streams * (DAYS - 7) / 365.25
     late = sum(day >= 20 for _, day, _ in found) / (streams * (DAYS - 20) / 365.25)
     show(
         "Quiet streams with blooms",

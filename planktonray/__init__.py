@@ -7,9 +7,10 @@ if TYPE_CHECKING:
     from planktonray.api.demonstration import demo
     from planktonray.api.discovery import discover, name_groups, similar
     from planktonray.api.measuring import audit, evaluate, sweep
-    from planktonray.api.monitoring import alerts, alerts_from_counts, report
+    from planktonray.api.monitoring import alerts, alerts_from_counts, answer_alerts, report
     from planktonray.api.queries import files, sql, sql_stream, status, verify
     from planktonray.api.review import compare_banks, export, label, metadata, rank
+    from planktonray.api.serving import review
     from planktonray.api.stages import estimate, extract, run, score, site
     from planktonray.api.training import retrain, train, tune
     from planktonray.api.upkeep import optimize, remove, repair, use_bank
@@ -22,9 +23,10 @@ _MODULES = {
     "api.demonstration": "demo",
     "api.discovery": "discover name_groups similar",
     "api.measuring": "audit evaluate sweep",
-    "api.monitoring": "alerts alerts_from_counts report",
+    "api.monitoring": "alerts alerts_from_counts answer_alerts report",
     "api.queries": "files sql sql_stream status verify",
     "api.review": "compare_banks export label metadata rank",
+    "api.serving": "review",
     "api.stages": "estimate extract run score site",
     "api.training": "retrain train tune",
     "api.upkeep": "optimize remove repair use_bank",

@@ -15,6 +15,7 @@ Row = dict[str, Any]  # of a query or a table, by column name
 
 ANOMALY = "anomaly"  # the class under which `populations` counts rejected images
 UNCLASSIFIED = "unclassified"  # means "nobody looked", so it is never a class
+CARBON_GROUPS = ("diatom", "other protist", "not living")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,16 @@ class Imported:
     changed: int
     waiting: int  # rows whose bin or image the store does not hold yet; they apply once it does
     import_id: str | None = None  # which `remove` takes; None if it had no rows
+
+
+@dataclass(frozen=True)
+class Level:
+    """A limit of the watch list."""
+
+    taxon: str
+    per_ml: float  # images
+    name: str | None = None
+    cells_per_image: float | None = None  # if the user's limit is in cells
 
 
 class TaskMap(Protocol):

@@ -11,12 +11,13 @@ from planktonray.cluster.session import Cluster, ClusterOptions
 from planktonray.cluster.sizing import Resources
 from planktonray.errors import InputError, memory_errors
 from planktonray.pipeline.request import Request, Selection, Source
+from planktonray.pipeline.upkeep.inbox import holding
 from planktonray.records import Location
 from planktonray.sources.locations import absolute, exists
 from planktonray.sources.tables.label_map import read_label_map
 from planktonray.sources.tables.parsing import parse_time
 from planktonray.store.storage import Store
-from planktonray.store.writer import Writer, writing
+from planktonray.store.writer import Writer
 
 Locations = Location | Sequence[Location]
 Years = str | int | Sequence[int] | None
@@ -70,7 +71,7 @@ def job(store: Location, cluster_options: ClusterOptions, create: bool = False) 
         raise InputError(
             "A Ray job runs in a temporary copy of its folder. Give the store as an absolute path or a URL."
         )
-    with memory_errors(), Cluster(**cluster_options) as cluster, writing(opened, create) as writer:
+    with memory_errors(), Cluster(**cluster_options) as cluster, holding(opened, create) as writer:
         yield writer, cluster
 
 

@@ -17,17 +17,21 @@ from planktonray.pipeline.banks import find_bank
 from planktonray.pipeline.catch_up import has_archive_vectors
 from planktonray.pipeline.discovery import groups as grouping
 from planktonray.pipeline.discovery.index import refresh_index
-from planktonray.pipeline.discovery.naming import name_groups as name_samples
+from planktonray.pipeline.discovery.naming import group_labels
 from planktonray.pipeline.discovery.newcomers import compared_set
 from planktonray.pipeline.discovery.similar import find_similar
 from planktonray.pipeline.feature_sets import find_feature_set
+from planktonray.pipeline.labels.imports import import_labels
 from planktonray.pipeline.scoring.stage import score
+from planktonray.pipeline.visibility import check_visible
 from planktonray.records import ANOMALY, Imported, Location, Pixels
 from planktonray.sources.files.images import IMAGE_SUFFIXES, MAX_BYTES, decode_image
 from planktonray.sources.locations import Reader, absolute, exists
 from planktonray.sources.tables.label_files import plain_image_id
 from planktonray.store.manifest import Manifest
 from planktonray.store.sql.database import connect
+from planktonray.store.sql.groups import group_order
+from planktonray.store.sql.verdicts import GROUP_ORIGIN
 from planktonray.store.sql.views import view_sql
 from planktonray.store.storage import Store
 
@@ -66,9 +70,8 @@ def discover(
         else:
             grouping.assign_groups(writer, cluster)
             grouping.split_group(writer, cluster, int(split), groups or defaults.SPLIT_INTO)
-        order = "covered, images DESC" if writer.manifest.current_bank else "images DESC"
         with connect(writer.store) as db:
-            return db.table(f"FROM {view_sql(db, writer.manifest, 'groups')} ORDER BY {order}, group_id")
+            return db.table(f"FROM {view_sql(db, writer.manifest, 'groups')} ORDER BY {group_order(writer.manifest)}")
 
 
 def name_groups(store: Location, names: Mapping[int | str, str], **where: Unpack[ClusterOptions]) -> Imported:
@@ -76,7 +79,9 @@ def name_groups(store: Location, names: Mapping[int | str, str], **where: Unpack
     require({"A group's name cannot be empty.": bool(names) and all(name.strip() for name in names.values())})
     with job(store, where) as (writer, cluster):
         grouping.assign_groups(writer, cluster)
-        return name_samples(writer, cluster, {str(group).strip(): name.strip() for group, name in names.items()})
+        given = {str(group).strip(): name.strip() for group, name in names.items()}
+        labels, origins = group_labels(writer.store, writer.manifest, given)
+        return import_labels(writer, labels, GROUP_ORIGIN + ", ".join(given), origins)
 
 
 def similar(
@@ -100,9 +105,9 @@ def similar(
     name = _compared_set(opened.manifest(), features)
     ids = list(dict.fromkeys(plain_image_id(one) for one in examples if one not in files))
     with Cluster(**where) as cluster:
-        return find_similar(
-            opened, cluster, name, ids, list(map(_pixels, files)), count, arguments.selection(since, until, ())
-        )
+        check_visible(cluster, opened)
+        period = arguments.selection(since, until, ())
+        return find_similar(opened, opened.manifest(), cluster.map, name, ids, list(map(_pixels, files)), count, period)
 
 
 def _is_image_file(text: str) -> bool:

@@ -105,7 +105,7 @@ def audit(
     **where: Unpack[ClusterOptions],
 ) -> pa.Table:
     """Draw a random sample for an expert: `audit_id`, `position` and `image_id`, in the order to work in."""
-    plan = AuditPlan(arguments.selection(since, until, site or ()), size, seed)
+    plan = AuditPlan(arguments.selection(since, until, ()), site and site.strip(), size, seed)
     with job(store, where) as (writer, cluster):
         bank = find_bank(writer.manifest, None)
         score(writer, cluster, bank)

@@ -1,11 +1,14 @@
 """Reading a store. These need neither Ray nor torch, and never write."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import pyarrow as pa
 
 from planktonray.records import Location
 from planktonray.store import maintenance
+from planktonray.store.inbox import read_actions
+from planktonray.store.manifest import Manifest
 from planktonray.store.sql import query
 from planktonray.store.sql.status import Status, summarise
 from planktonray.store.storage import Store
@@ -17,14 +20,29 @@ def sql(store: Location, select: str) -> pa.Table:
         return batches.read_all()
 
 
-def sql_stream(store: Location, select: str) -> AbstractContextManager[pa.RecordBatchReader]:
+@contextmanager
+def sql_stream(store: Location, select: str) -> Iterator[pa.RecordBatchReader]:
     """The same in batches, for results that do not fit in memory."""
-    return query.select(Store(store), select)
+    with reading(store) as (opened, manifest), query.select(opened, manifest, select) as batches:
+        yield batches
 
 
 def status(store: Location) -> Status:
+    with reading(store) as (opened, manifest):
+        return summarise(opened, manifest)
+
+
+@contextmanager
+def reading(store: Location) -> Iterator[tuple[Store, Manifest]]:
+    """The last commit, with the verdicts that have been given since."""
     opened = Store(store)
-    return summarise(opened, opened.manifest())
+    if not (actions := read_actions(opened)):
+        yield opened, opened.manifest()
+        return
+    from planktonray.pipeline.upkeep.inbox import with_actions
+
+    with with_actions(opened, actions) as writer:
+        yield writer.store, writer.manifest
 
 
 def files(store: Location, table: str, owner: str | None = None) -> list[str]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from planktonray import defaults
 from planktonray.api import arguments
 from planktonray.api.arguments import Locations
+from planktonray.api.queries import reading
 from planktonray.cluster.session import Cluster
 from planktonray.errors import InputError
 from planktonray.outputs.class_scores import export_class_scores
@@ -19,6 +20,7 @@ from planktonray.pipeline.labels.imports import import_labels
 from planktonray.pipeline.metadata import import_corrections
 from planktonray.pipeline.pixels import Archive
 from planktonray.pipeline.scoring.adjust import adjust
+from planktonray.pipeline.upkeep.inbox import holding
 from planktonray.records import Imported, Location
 from planktonray.sources.locations import absolute
 from planktonray.sources.tables.label_files import read_labels
@@ -28,7 +30,6 @@ from planktonray.store.sql.database import connect
 from planktonray.store.sql.query import require_column
 from planktonray.store.sql.verdicts import PREDICTED
 from planktonray.store.storage import Store
-from planktonray.store.writer import writing
 
 _ANOMALIES = "FROM anomalies ORDER BY time, image_id"
 
@@ -42,7 +43,7 @@ class Exported:
 def label(store: Location, sources: Locations) -> list[Imported]:
     """Import labels from CSV tables, manual `.mat` files and EcoTaxa exports: all of them, or on an error none."""
     given = [(read_labels(location), location) for location in arguments.locations(sources)]
-    with writing(Store(store)) as writer:
+    with holding(Store(store)) as writer:
         done = [import_labels(writer, labels, location) for labels, location in given]
         refresh_audits(writer)
         return done
@@ -51,7 +52,7 @@ def label(store: Location, sources: Locations) -> list[Imported]:
 def metadata(store: Location, table: Location) -> Imported:
     """Import corrected times and volumes and skip flags from the Dashboard's metadata table."""
     rows = read_metadata(absolute(table))
-    with writing(Store(store)) as writer:
+    with holding(Store(store)) as writer:
         done = import_corrections(writer, rows, absolute(table))
         if writer.manifest.select("banks", bank := writer.manifest.current_bank or ""):
             with Cluster() as cluster:
@@ -64,9 +65,7 @@ def rank(store: Location, select: str, *, top: int = defaults.TOP_CLASSES, bank:
     """The `top` classes of each image whose `image_id` the query selects, the likeliest first."""
     if top < 1:
         raise InputError("Ask for 1 class or more.")
-    opened = Store(store)
-    manifest = opened.manifest()
-    with query.select(opened, select) as selection:
+    with reading(store) as (opened, manifest), query.select(opened, manifest, select) as selection:
         return rankings(opened, manifest, find_bank(manifest, bank), selection, top)
 
 
@@ -80,19 +79,16 @@ def export(
     archives: Locations = (),
 ) -> Exported:
     """`images` and `ecotaxa` take a query for image_id (default: the anomalies), `h5` one for bin_id (default: all)."""
-    opened = Store(store)
-    manifest = opened.manifest()
     if form not in ("images", "ecotaxa", "h5"):
-        raise InputError("The format is images, ecotaxa or h5.")
-    target = absolute(output) if form == "h5" else export_folder(manifest, output)
-    with query.select(
-        opened, select or ("FROM bins WHERE images > 0 AND status <> 'skipped'" if form == "h5" else _ANOMALIES)
-    ) as selection:
+        raise InputError("The format is images, ecotaxa or h5. `export_tables` writes views.")
+    select = select or ("FROM bins WHERE images > 0 AND status <> 'skipped'" if form == "h5" else _ANOMALIES)
+    with reading(store) as (opened, manifest), query.select(opened, manifest, select) as selection:
         if form == "h5":
+            name = find_bank(manifest, bank)
             return Exported(
-                export_class_scores(opened, manifest, find_bank(manifest, bank), list(_bin_ids(selection)), target), []
+                export_class_scores(opened, manifest, name, list(_bin_ids(selection)), absolute(output)), []
             )
-        archive = Archive(opened, manifest, arguments.locations(archives))
+        archive, target = Archive(opened, manifest, arguments.locations(archives)), export_folder(manifest, output)
         return Exported(*(export_images if form == "images" else export_ecotaxa)(selection, archive, target))
 
 

@@ -57,14 +57,15 @@ def retrain(
     tune: bool = False,
     epochs: float | None = None,
     minutes: float = defaults.TUNE_MINUTES,
+    adopt: bool = True,
     **where: Unpack[ClusterOptions],
 ) -> Retraining:
     """Train on all years so far. Make the result current, and rescore, only if it beats the current bank.
 
-    With `tune` the candidate has a newly tuned backbone.
+    With `tune` the candidate has a newly tuned backbone. Without `adopt` it is only measured, in `comparisons`.
     """
     with job(store, where) as (writer, cluster):
-        return retraining.retrain(writer, cluster, RetrainPlan(features, detector, tune, epochs, minutes))
+        return retraining.retrain(writer, cluster, RetrainPlan(features, detector, tune, epochs, minutes, adopt))
 
 
 def tune(

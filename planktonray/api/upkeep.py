@@ -15,12 +15,13 @@ from planktonray.pipeline.scoring.adjust import adjust
 from planktonray.pipeline.upkeep import optimize as optimizing
 from planktonray.pipeline.upkeep import remove as removing
 from planktonray.pipeline.upkeep import repair as repairing
+from planktonray.pipeline.upkeep.inbox import holding
 from planktonray.pipeline.upkeep.optimize import Optimization
 from planktonray.pipeline.upkeep.remove import Removal, Targets
 from planktonray.pipeline.upkeep.repair import Repair
 from planktonray.records import Location
 from planktonray.store.storage import Store
-from planktonray.store.writer import writer_for_dry_run, writing
+from planktonray.store.writer import writer_for_dry_run
 
 
 def optimize(
@@ -33,7 +34,7 @@ def optimize(
 
 def use_bank(store: Location, bank: str) -> None:
     """Make an earlier bank current again. `run` keeps it until the labels change."""
-    with writing(Store(store)) as writer:
+    with holding(Store(store)) as writer:
         make_current(writer, find_bank(writer.manifest, bank), rejected=writer.manifest.current_bank)
 
 

@@ -90,7 +90,9 @@ def sweep(
 @command
 def audit(
     store: o.Store,
-    site: Annotated[str | None, Option("--site", "--instrument", help="Such as IFCB114, if there are several.")] = None,
+    site: Annotated[
+        str | None, Option("--site", "--instrument", help="Its name or its instrument, if there are several.")
+    ] = None,
     since: o.Since = None,
     until: o.Until = None,
     size: Annotated[int, Option(help="Images to draw.")] = defaults.AUDIT_SIZE,

@@ -9,6 +9,8 @@ import planktonray
 from planktonray import defaults
 from planktonray.cli import options as o
 from planktonray.cli.app import EXIT_NEW_ALERT, command
+from planktonray.log import log
+from planktonray.phrases import amount
 
 if TYPE_CHECKING:
     from planktonray.pipeline.alerts.rows import Alert
@@ -17,10 +19,10 @@ if TYPE_CHECKING:
 def episodes_text(episodes: list["Alert"]) -> str:
     lines = []
     for one in episodes:
-        amount = f" {one['per_ml']:,.3g} per mL." if one["per_ml"] is not None and one["kind"] == "rate" else ""
-        lines.append(
-            f"{one['starts']} to {one['ends']}  {one['instrument'] or '-'}  {one['kind']}: {one['summary']}{amount}"
-        )
+        per_ml = f" {amount(one['per_ml'])} per mL." if one["per_ml"] is not None and one["kind"] == "rate" else ""
+        lines.append(f"{one['starts']} to {one['ends']}  {one['site'] or '-'}  {one['kind']}: {one['summary']}{per_ml}")
+        facts = [one.get("alert_id"), "ongoing" if one.get("ongoing") else None, one.get("state"), one.get("note")]
+        lines += [f"    {'; '.join(filter(None, facts))}"] if any(facts) else []
         lines += [f"    To name it: label --group {one['alert_id']}=NAME"] if one.get("first_seen") else []
         lines += [f"    {one['instrument_changes']}"] if one.get("instrument_changes") else []
     return "\n".join(lines) or "No alert episodes."
@@ -41,6 +43,10 @@ def alerts(
     budget: Annotated[
         float | None, Option(help=f"Rate episodes a year to aim for. Default: {defaults.EPISODES_A_YEAR:g}.")
     ] = None,
+    acknowledge: Annotated[list[str] | None, Option(metavar="ID", help="Mark an episode as seen to.")] = None,
+    dismiss: Annotated[list[str] | None, Option(metavar="ID", help="Mark an episode as a false alarm.")] = None,
+    reopen: Annotated[list[str] | None, Option(metavar="ID", help="Take either mark back.")] = None,
+    note: Annotated[str, Option(help="Text to keep with the mark.")] = "",
     fail_on_new: o.FailOnNew = False,
     json: o.Json = False,
     *,
@@ -52,15 +58,24 @@ def alerts(
     def show(episodes: list["Alert"]) -> None:
         print(to_json(episodes, 2) if json else episodes_text(episodes), flush=True)
 
+    answers = {"acknowledged": acknowledge, "dismissed": dismiss, "open": reopen}
+    if note and not any(answers.values()):
+        raise typer.BadParameter("--note goes with --acknowledge or --dismiss.")
     if counts:
-        if watch or bank:
-            raise typer.BadParameter("--watch and --bank need a store; --counts runs the rate rule alone.")
+        if watch or bank or any(answers.values()):
+            raise typer.BadParameter("--counts runs the rate rule alone. Those options need a store.")
         show(new := planktonray.alerts_from_counts(counts, rule=rule, limit=limit, budget=budget))
     elif store:
-        given: dict[str, Any] = {"bank": bank, "watch": watch, "rule": rule, "limit": limit, "budget": budget} | vars(
-            where
+        for state, ids in answers.items():
+            if ids:
+                planktonray.answer_alerts(store, ids, state, note)
+        given: dict[str, Any] = {"bank": bank, "watch": watch, "rule": rule, "limit": limit, "budget": budget}
+        found = planktonray.alerts(
+            store, announce=fail_on_new, show=lambda result: show(result.episodes), **given, **vars(where)
         )
-        new = planktonray.alerts(store, show=lambda result: show(result.episodes), **given).new
+        new = found.new
+        for taxon in found.unmonitored:
+            log.warning(f"{taxon} is on the watch list and is not monitored, since the bank has no such class.")
     else:
         raise typer.BadParameter("Give --store or --counts.")
     raise typer.Exit(EXIT_NEW_ALERT if fail_on_new and new else 0)
@@ -71,7 +86,7 @@ def report(
     store: o.Store,
     output: Annotated[str, Option("--output", "-o", metavar="FILE")] = defaults.REPORT,
     archives: o.MovedTo = None,
-    dashboard: Annotated[str | None, Option(metavar="URL", help="Link ROIs to this IFCB Dashboard dataset.")] = None,
+    dashboard: o.Dashboard = None,
     address: o.Address = None,
 ) -> None:
     """Write one HTML file with populations, alerts and their images."""

@@ -66,12 +66,15 @@ RefitProjection = Annotated[
 ]
 Unknown = Annotated[str, Option(metavar="CLASS,...", help="Withhold these classes from everything that is fitted.")]
 Bank = Annotated[str | None, Option(metavar="NAME", help="Default: the current bank.")]
-Watch = Annotated[str | None, Option(metavar="FILE", help="A table `class,per_ml` of limits. The store keeps it.")]
+Watch = Annotated[
+    str | None, Option(metavar="FILE", help="A table `class,per_ml` of limits, or of levels. The store keeps it.")
+]
 FailOnNew = Annotated[bool, Option("--fail-on-new", help="Exit with code 4 if there is a new alert episode.")]
 ConfirmRemoval = Annotated[
     bool, Option("--confirm-removal", help="Accept that missing sources, labelled folders or parts of bins are gone.")
 ]
 MovedTo = Annotated[list[str] | None, Option("--archive", help="The new place of a source that has moved. Repeatable.")]
+Dashboard = Annotated[str | None, Option(metavar="URL", help="Link ROIs to this IFCB Dashboard dataset.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Form = Annotated[Literal["table", "csv", "json"], Option("--format")]
 

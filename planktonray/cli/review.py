@@ -1,6 +1,8 @@
-"""label, metadata, rank, export and banks."""
+"""review, label, metadata, rank, export and banks."""
 
 import sys
+import threading
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -18,6 +20,22 @@ if TYPE_CHECKING:
 
 def _named(done: "Imported") -> str:
     return f" This is {done.import_id}." if done.import_id else ""
+
+
+@command
+def review(
+    store: o.Store,
+    port: Annotated[int, Option(help="0 takes any free one.")] = defaults.PORT,
+    archives: o.MovedTo = None,
+    dashboard: o.Dashboard = None,
+    address: o.Address = None,
+) -> None:
+    """Serve pages on this machine to see the images, correct them and retrain."""
+    with planktonray.review(store, port=port, archives=archives or (), dashboard=dashboard, address=address) as url:
+        print(url, flush=True)
+        log.info("Open that address in a browser. Ctrl-C stops the server; verdicts are saved as you give them.")
+        with suppress(KeyboardInterrupt):
+            threading.Event().wait()
 
 
 @command

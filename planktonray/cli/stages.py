@@ -31,6 +31,8 @@ def demo(
     print(f'planktonray sql --store {result.store} "{QUERY}"\n')
     print(format_table(result.months.column_names, (list(row.values()) for row in result.months.to_pylist())))
     print(f"\n{episodes_text(result.episodes)}\n\nOpen the report: {result.report}")
+    print("To see and correct the images, run this and open the address that it prints:")
+    print(f"\n    {'planktonray' if sys.argv[0].endswith('.py') else sys.argv[0]} review --store {result.store}")
 
 
 @command
@@ -79,7 +81,7 @@ def _show_run(result: "Run") -> None:
     print(f"{result.extraction.images:,} images extracted{scored}.")
     if result.report:
         print(f"With no labels, they are in {result.groups:,} groups. See them, with images per mL, in {result.report}")
-        print("`planktonray label --group ID=NAME` names one, and the next run then trains a bank.")
+        print("Name them with `planktonray review` or `label --group ID=NAME`, and the next run then trains a bank.")
     if result.new_alerts:
         print(f"New alert episodes:\n{episodes_text(result.new_alerts)}")
     sys.stdout.flush()

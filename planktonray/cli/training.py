@@ -54,6 +54,7 @@ def retrain(
     features: o.Features = None,
     detector: o.Detector = None,
     tune: Annotated[bool, Option("--tune", help="Give the candidate a newly tuned backbone.")] = False,
+    adopt: Annotated[bool, Option(help="--no-adopt only measures the candidate, in the comparisons view.")] = True,
     schedule: o.Schedule,
     where: o.Cluster,
 ) -> None:
@@ -61,7 +62,7 @@ def retrain(
     from planktonray.outputs.evaluations import evaluation_text
 
     result = planktonray.retrain(
-        store, features=features, detector=detector, tune=tune, **vars(schedule), **vars(where)
+        store, features=features, detector=detector, tune=tune, adopt=adopt, **vars(schedule), **vars(where)
     )
     if result.across_years:
         print(evaluation_text({"cells": result.across_years}), end="\n\n")
@@ -72,7 +73,10 @@ def retrain(
         )
         if not found.is_conclusive:
             print(f"That is too few to tell. `planktonray banks --use {result.candidate}` adopts it regardless.")
-    print(f"{result.current} is current. {result.scored:,} images scored.")
+    if not adopt and result.candidate != result.current:
+        print(f"{result.candidate} is the candidate. `planktonray banks --use {result.candidate}` adopts it.")
+    if result.current:
+        print(f"{result.current} is current. {result.scored:,} images scored.")
 
 
 @command

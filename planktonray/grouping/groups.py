@@ -8,14 +8,16 @@ import scipy
 
 from planktonray.arrays import flatten_groups, nearest_rows, split_groups, unit_rows
 from planktonray.detectors.sample import Arrays
-from planktonray.grouping.metric import embed, fit_metric
+from planktonray.grouping.metric import embed, fit_metric, refit_metric
 from planktonray.records import Array
 
 ANCHORS, IMAGES_PER_GROUP = 30_000, 20
 _SIZE_WEIGHT = 0.35  # of the log of the side; the vectors say little of size
 _DISTANCE_WEIGHT, _DENSITY_NEIGHBOURS = 0.7, 30
-_NEIGHBOURS, _SMOOTHING_ROUNDS, _VOTERS = 5, 6, 7
-_UNLIKE, _TYPICAL_SHARE = 0.95, 0.75  # quantiles
+_NEIGHBOURS, _VOTERS = 5, 7
+_SMOOTHING_NEIGHBOURS, _SMOOTHING_ROUNDS, _HUB_PENALTY = 8, 8, 0.45
+_FEWEST_TO_REFIT, _FIRST_CLUSTERS = 10_000, 300
+_UNLIKE = 0.95  # a quantile
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,10 +72,18 @@ class Groups:
 
 def no_groups(x: Array, sizes: Array) -> Groups:
     """With a metric for images like these."""
-    metric = fit_metric(x)
+    metric = _with_scales(fit_metric(x), x, sizes)
+    if len(x) >= _FEWEST_TO_REFIT:
+        some = x[:ANCHORS]
+        clusters = cluster(as_points(metric, some, sizes[:ANCHORS]), _FIRST_CLUSTERS)
+        metric = _with_scales(refit_metric(some, clusters), x, sizes)
+    return Groups(metric, np.empty((0, metric["axes"].shape[1] + 2), np.float32), np.empty(0, int), np.empty(0, int))
+
+
+def _with_scales(metric: Arrays, x: Array, sizes: Array) -> Arrays:
     metric["log_side"] = np.nan_to_num(np.median(np.log(sizes).mean(1), keepdims=True))
     metric["log_distance"] = np.log(np.median(np.linalg.norm(embed(metric, x), axis=1), keepdims=True) + 1e-6)
-    return Groups(metric, np.empty((0, metric["axes"].shape[1] + 2), np.float32), np.empty(0, int), np.empty(0, int))
+    return metric
 
 
 def as_points(metric: Arrays, x: Array, sizes: Array) -> Array:
@@ -99,8 +109,11 @@ def cluster(points: Array, count: int) -> Array:
 
     distances, neighbours = nearest_rows(points, points, _DENSITY_NEIGHBOURS)
     if len(points) >= 2 * _NEIGHBOURS * count:
+        # An image in a dense region is close to those of many kinds, so it counts as further away.
+        corrected = distances / (distances[:, 1:11].mean(1)[neighbours] + 1e-6) ** _HUB_PENALTY
+        closest = np.take_along_axis(neighbours, corrected.argsort(1, kind="stable")[:, : _SMOOTHING_NEIGHBOURS + 1], 1)
         for _ in range(_SMOOTHING_ROUNDS):
-            points = unit_rows(points[neighbours[:, : _NEIGHBOURS + 1]].mean(1))
+            points = unit_rows(points[closest].mean(1))
     found = _islands(neighbours[:, : _NEIGHBOURS + 1], len(points) // count)
     found[found >= count // 3] = -1
     rest, first = found < 0, found.max() + 1
@@ -130,13 +143,3 @@ def _vote(points: Array, anchors: Array, ids: Array) -> Array:
     voters, weights = ids[nearest], 1 / (distances**2 + 1e-9)
     totals = ((voters[:, :, None] == voters[:, None]) * weights[:, None]).sum(2)
     return voters[np.arange(len(points)), totals.argmax(1)]
-
-
-def spread_sample(points: Array, count: int) -> Array:
-    """The numbers of members that cover a group. Its least typical quarter, which holds most strays, is left out."""
-    from sklearn.cluster import kmeans_plusplus
-
-    typical = np.argsort(-points @ points.mean(0), kind="stable")[: int(np.ceil(_TYPICAL_SHARE * len(points)))]
-    if len(typical) <= count:
-        return typical
-    return np.unique(typical[kmeans_plusplus(points[typical], count, random_state=0)[1]])

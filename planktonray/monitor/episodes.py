@@ -8,7 +8,7 @@ LONGEST_PAUSE_DAYS = 16  # sampled days this far apart can belong to one episode
 
 @dataclass(frozen=True)
 class Day:
-    """One instrument's counts of one thing, such as anomalies, on one sampled day."""
+    """One site's counts of one thing, such as anomalies, on one sampled day."""
 
     day: date
     images: int
@@ -18,7 +18,7 @@ class Day:
 
 @dataclass(frozen=True)
 class Episode:
-    kind: str  # rate, morphology, group or watch
+    kind: str  # rate, morphology, group, watch or silence
     starts: date
     ends: date
     peak: date  # the fields below describe this day
@@ -29,6 +29,7 @@ class Episode:
     images: int  # that the finding rests on, over all days
     taxon: str | None = None
     examples: tuple[str, ...] = ()
+    level: str | None = None
 
     def joined(self, later: "Episode") -> "Episode":
         peak = later if later.strength > self.strength else self

@@ -11,6 +11,7 @@ from statistics import median
 class InstrumentState:
     """During one bin."""
 
+    instrument: str
     settings: str | None  # JSON
     brightness: float | None
     ml_analyzed: float | None
@@ -28,9 +29,12 @@ _MEASURES = {
 
 
 def instrument_changes(before: Sequence[InstrumentState], during: Sequence[InstrumentState]) -> str:
+    """Both are oldest first."""
     if not before or not during:
         return "No raw bins to compare."
     changes = []
+    if swapped := sorted({state.instrument for state in during} - {before[0].instrument}):
+        changes.append(f"instrument {before[0].instrument} to {' and '.join(swapped)}")
     old, new = _settings(before), _settings(during)
     for name in sorted(old.keys() & new.keys()):
         usual = old[name].most_common(1)[0][0]

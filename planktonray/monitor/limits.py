@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from statistics import pstdev
 
 from planktonray.monitor.episodes import Day, Episode, merge_days
+from planktonray.phrases import amount
+from planktonray.records import Level
 
 
 def paper_episodes(days: Sequence[Day], limit: float | None = None) -> list[Episode]:
@@ -22,14 +24,30 @@ def paper_episodes(days: Sequence[Day], limit: float | None = None) -> list[Epis
     return merge_days(findings)
 
 
-def watch_episodes(days: Sequence[Day], taxon: str, limit: float) -> list[Episode]:
-    """Days on which a known class exceeds the user's limit per mL."""
+def concentration_text(images_per_ml: float, level: Level) -> str:
+    if level.cells_per_image:
+        return f"{amount(images_per_ml * level.cells_per_image * 1000)} cells per litre"
+    return f"{amount(images_per_ml)} images per mL"
+
+
+def highest_crossed(per_ml: float, levels: Sequence[Level]) -> Level | None:
+    return max((level for level in levels if per_ml > level.per_ml), key=lambda level: level.per_ml, default=None)
+
+
+def watch_episodes(days: Sequence[Day], taxon: str, levels: Sequence[Level]) -> list[Episode]:
+    """Days on which a known class exceeds one of the user's limits. An episode has the highest that it reached."""
     findings: list[Episode | None] = []
     for today in days:
-        if today.per_ml is not None:
-            summary = f"{taxon} reached {today.per_ml:,.3g} images per mL, above the limit of {limit:g}."
-            finding = Episode(
-                "watch", today.day, today.day, today.day, today.per_ml, limit, today.per_ml, summary, today.count, taxon
+        if (value := today.per_ml) is None:
+            continue
+        findings.append(None)
+        if level := highest_crossed(value, levels):
+            limit = (
+                f"the {f'{level.name} level' if level.name else 'limit'} of {concentration_text(level.per_ml, level)}"
             )
-            findings.append(finding if today.per_ml > limit else None)
+            summary = f"{taxon} reached {concentration_text(value, level)}, above {limit}."
+            day = today.day
+            findings[-1] = Episode(
+                "watch", day, day, day, value, level.per_ml, value, summary, today.count, taxon, level=level.name
+            )
     return merge_days(findings)

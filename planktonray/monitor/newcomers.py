@@ -1,8 +1,8 @@
 """A newcomer: a form of which the last days hold many images, and the past hardly any.
 
 Images whose neighbours are mostly recent are the seeds. Around each, a small classifier learns to tell recent images
-from past ones, and ranks them without seeing their own age. A newcomer puts recent images at the top and no past ones
-among them. In a bloom of a long-present form, its past images rank as high as its recent ones.
+from past ones, and ranks a far wider neighbourhood without seeing any image's own age. A newcomer puts recent images
+at the top and no past ones among them. In a bloom of a long-present form, its past images rank as high.
 """
 
 from dataclasses import dataclass
@@ -13,11 +13,12 @@ import scipy
 from planktonray.arrays import nearest_rows
 from planktonray.records import Array
 
-WINDOWS, FEWEST_PAST_DAYS = (2, 5, 12), 5  # sampled days
+WINDOWS, FEWEST_PAST_DAYS = (3, 5, 12), 5  # sampled days
 _SEEDS, _SEED_NEIGHBOURS, _SEED_DOUBT, _SEED_LOG_RISE = 5000, np.array([5, 10, 15, 20, 30, 40, 60]), 1e-2, 0.8
-_FEWEST_TRIES, _MOST_TRIES, _IMAGES_PER_TRY = 5, 24, 2000
+_FEWEST_TRIES, _MOST_TRIES, _IMAGES_PER_TRY = 4, 40, 2000
 _MOST_FOUND = 20
 _LOCAL_PAST, _LOCAL_RECENT, _GAMMA = 300, 200, 3
+_RANKED_PAST, _RANKED_SHARE = 1300, 0.02  # of the past: so many images, or this share if that is more
 _DOUBT, _LEAST_LOG_RISE = 1e-4, 1.35  # the rise that is left if chance has helped that much
 _MEMBER_RISE, _MOST_PAST_IN_CORE = 2.3, 9  # the core is the best third of the members
 
@@ -44,9 +45,14 @@ def find_newcomers(points: Array, ages: Array) -> list[Newcomer]:
             break
         if tried[seeds[seed]]:
             continue
-        is_recent, near = ages < windows[rises[:, seed].argmax()], neighbours[seed, :21]
-        is_new, candidate = _examine(points, is_recent, points[near[is_recent[near]]].mean(0))
-        tried[neighbours[seed, :41]] = tried[candidate.members] = True
+        best, near = rises[:, seed].argmax(), neighbours[seed, :21]
+        closeness = points @ points[near[ages[near] < windows[best]]].mean(0)
+        tried[neighbours[seed, :41]] = True
+        for days in windows[best:]:  # if it came before the shorter window, its first images would pass for its past
+            is_new, candidate = _examine(points, ages < days, closeness)
+            tried[candidate.members] |= candidate.rise > np.e
+            if is_new:
+                break
         if is_new and taken[candidate.members].mean() < 0.5:
             found.append(candidate)
             taken[candidate.members] = True
@@ -66,34 +72,43 @@ def _seed_rises(is_recent: Array, neighbours: Array) -> Array:
     return table[recent, counts - recent].max(1) - scipy.special.logit(is_recent.mean())
 
 
-def _examine(points: Array, is_recent: Array, centre: Array) -> tuple[bool, Newcomer]:
-    """Whether the recent images about `centre` are of a new form, and which they are."""
-    closeness, past = points @ centre, np.flatnonzero(~is_recent)
-    past = past[np.argsort(-closeness[past], kind="stable")[:_LOCAL_PAST]]
-    recent = np.flatnonzero(is_recent & (closeness >= closeness[past[-1]]))
-    if not len(recent):
-        return False, Newcomer(recent, 0)
+def _examine(points: Array, is_recent: Array, closeness: Array) -> tuple[bool, Newcomer]:
+    """Whether the recent images among the closest are of a new form, and which they are."""
+    odds = is_recent.sum() / (~is_recent).sum()
+    ranked = _ranked(points, is_recent, closeness, odds)
+    recent_above, past_above = is_recent[ranked].cumsum(), (~is_recent[ranked]).cumsum()
+    cuts = np.flatnonzero(~is_recent[ranked])[:_LOCAL_PAST]  # just above each past image
+    log_rise = float(_least_log_odds(recent_above[cuts], past_above[cuts] - 1, _DOUBT).max() - np.log(odds))
+
+    def last_member(least_rise: float) -> int:
+        return int((recent_above - least_rise * past_above).argmax())
+
+    # The clearer it is, the less it should take from a neighbour that has merely grown.
+    member_odds = max(_MEMBER_RISE, np.exp(log_rise / 2)) * odds
+    past_in_core = past_above[np.searchsorted(recent_above, recent_above[last_member(member_odds)] / 3)]
+    members = ranked[: last_member(max(1, member_odds)) + 1]
+    members = members[is_recent[members]]
+    is_new = log_rise > _LEAST_LOG_RISE and past_in_core <= _MOST_PAST_IN_CORE and len(members) > 0
+    return is_new, Newcomer(members, np.exp(log_rise))
+
+
+def _ranked(points: Array, is_recent: Array, closeness: Array, odds: float) -> Array:
+    """The closest images, those that look most like the recent ones first."""
+    past = np.sort(closeness[~is_recent])[::-1]
+    reaches = (_LOCAL_PAST, max(_RANKED_PAST, int(_RANKED_SHARE * len(past))))
+    local, wide = (np.flatnonzero(closeness >= past[:count][-1]) for count in reaches)
+    recent = local[is_recent[local]]
     # Thinning the recent images keeps the past in view, however large a bloom is.
-    sampled = recent[:: -(-len(recent) // _LOCAL_RECENT)]
-    odds = is_recent.sum() / (~is_recent).sum() * len(sampled) / len(recent)
-    local = np.concatenate([sampled, past])
-    targets = is_recent[local] - odds / (1 + odds)
-    inverse = np.linalg.inv(_kernel(points[local], points[local]) + np.eye(len(local)))
+    sampled = recent[:: len(recent) // _LOCAL_RECENT + 1]
+    local = np.concatenate([sampled, local[~is_recent[local]][:_LOCAL_PAST]])
+    odds *= len(sampled) / max(1, len(recent))
+    targets = (is_recent[local] - odds / (1 + odds)).astype(np.float32)
+    inverse = np.linalg.inv(_kernel(points[local], points[local]) + np.eye(len(local), dtype=np.float32))
     weights = inverse @ targets
-    left_out = targets - weights / inverse.diagonal()  # kernel ridge regression without each image in turn
-
-    order = np.argsort(-left_out, kind="stable")
-    recent_above, past_above = is_recent[local[order]].cumsum(), (~is_recent[local[order]]).cumsum()
-    log_rise = float(_least_log_odds(recent_above, past_above, _DOUBT).max() - np.log(odds))
-    last = (recent_above - _MEMBER_RISE * odds * past_above).argmax()
-    past_in_core = past_above[np.searchsorted(recent_above, recent_above[last] / 3)]
-
-    parts = np.array_split(recent, len(recent) // 10_000 + 1)
+    parts = np.array_split(wide, len(wide) // 10_000 + 1)
     scores = np.concatenate([_kernel(points[part], points[local]) @ weights for part in parts])
-    scores[np.searchsorted(recent, sampled)] = left_out[: len(sampled)]
-    bar = left_out[order[(recent_above - max(1, _MEMBER_RISE * odds) * past_above).argmax()]]
-    members = recent[np.argsort(-scores, kind="stable")[: max(1, int((scores >= bar).sum()))]]
-    return log_rise > _LEAST_LOG_RISE and past_in_core <= _MOST_PAST_IN_CORE, Newcomer(members, np.exp(log_rise))
+    scores[np.searchsorted(wide, local)] = targets - weights / inverse.diagonal()  # as if each had been left out
+    return wide[np.argsort(-scores, kind="stable")]
 
 
 def _kernel(a: Array, b: Array) -> Array:

@@ -1,4 +1,4 @@
-"""What the morphology rule needs to know of one instrument's day."""
+"""What the morphology rule needs to know of one site's day."""
 
 from dataclasses import dataclass
 from datetime import date

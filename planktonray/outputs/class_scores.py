@@ -17,6 +17,7 @@ from planktonray.records import ANOMALY, UNCLASSIFIED, Array
 from planktonray.sources.ids import BinId, parse_bin_id
 from planktonray.sources.locations import resolve
 from planktonray.store.manifest import Manifest
+from planktonray.store.sql.corrections import water_bodies
 from planktonray.store.sql.database import connect
 from planktonray.store.sql.verdicts import verdicts, with_verdicts
 from planktonray.store.storage import Store
@@ -44,8 +45,11 @@ def _bins(
 ) -> Iterator[tuple[BinId, pa.Table, Array]]:
     found = sorted(filter(None, map(parse_bin_id, set(bin_ids))), key=lambda bin_id: bin_id.time)
     days = store.read_all(manifest, "compositions", name).to_pylist()
-    weights = {(row["instrument"], row["day"]): np.array(row["weights"]) for row in days}
+    weights = {(row["site"], row["day"]): np.array(row["weights"]) for row in days}
     with connect(store) as db:
+        bodies = dict(
+            zip(*db.table(f"FROM {water_bodies(db.stored(manifest, 'corrections'))}").to_pydict().values(), strict=True)
+        )
         given = db.create(f"FROM {verdicts(db, manifest, name)}")
         for start in range(0, len(found), _BINS_AT_ONCE):
             batch = {bin_id.text: bin_id for bin_id in found[start : start + _BINS_AT_ONCE]}
@@ -62,7 +66,7 @@ def _bins(
                 raise InputError(f"The vectors of {lacking} are lost. `planktonray run` makes them again.")
             for text, bin_id in batch.items():
                 if len(own := np.flatnonzero(pc.equal(rows["bin_id"], text).to_numpy())):
-                    prior = weights.get((bin_id.instrument, bin_id.time.date()), np.ones(1))
+                    prior = weights.get((bodies.get(text, bin_id.instrument), bin_id.time.date()), np.ones(1))
                     yield bin_id, rows.take(own), _shares(bank, prediction, own, prior)
 
 

@@ -3,7 +3,7 @@
 import base64
 import io
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,9 +24,16 @@ from planktonray.store.sql.database import Database
 from planktonray.store.sql.views import scores_between
 from planktonray.store.writer import among
 
-_FULL_EPISODES, _FULL_IMAGES = 20, 120  # the newest episodes get full sheets
+_FULL_EPISODES, _FULL_IMAGES = 20, 120  # the first episodes get full sheets
 _BRIEF_EPISODES, _BRIEF_IMAGES = 200, 12  # which keeps ten years small enough to mail
 _EXEMPLARS, _THUMBNAIL = 6, (160, 96)
+
+
+@dataclass(frozen=True)
+class Picture:
+    url: str
+    width: int  # of the image itself
+    height: int
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ class Sheet:
 
 
 def sheets_for(db: Database, manifest: Manifest, bank: str, episodes: Sequence[Alert]) -> dict[str, list[Sheet]]:
-    """By alert id. `episodes` are newest first."""
+    """By alert id. `episodes` are the most urgent first."""
     if not bank:
         return {one["alert_id"]: [Sheet(one["examples"], True, None, [])] for one in episodes[:_BRIEF_EPISODES]}
     space, record = load_space(db.store, manifest, bank), manifest.banks[bank]
@@ -82,25 +89,29 @@ def sheets_for(db: Database, manifest: Manifest, bank: str, episodes: Sequence[A
     return sheets
 
 
-def thumbnails(archive: Archive, ids: Collection[str]) -> tuple[dict[str, str], list[Exception]]:
-    """Data URLs from the store's own copies and else from the archive, and the errors of those that are in neither."""
-    urls, errors = dict[str, str](), []
-    for file in archive.manifest.select("alert_examples"):
-        for rows in archive.store.chunks(file):
-            urls |= {
-                row["image_id"]: _data_url(decode_image(row["png"]))
-                for row in rows.filter(among(rows["image_id"], ids)).to_pylist()
-            }
-    for image_id, pixels in archive.read(set(ids) - set(urls)):
+def thumbnails(
+    archive: Archive, ids: Collection[str], box: tuple[int, int] = _THUMBNAIL, quality: int = 75
+) -> tuple[dict[str, Picture], list[Exception]]:
+    pictures, errors = {}, []
+    for image_id, pixels in kept_or_read(archive, ids):
         if isinstance(pixels, Exception):
             errors.append(pixels)
-        else:
-            urls[image_id] = _data_url(pixels)
-    return urls, errors
+            continue
+        image, buffer = Image.fromarray(pixels), io.BytesIO()
+        image.thumbnail(box)
+        image.save(buffer, "JPEG", quality=quality)
+        url = f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+        pictures[image_id] = Picture(url, pixels.shape[1], pixels.shape[0])
+    return pictures, errors
 
 
-def _data_url(pixels: Pixels) -> str:
-    image, buffer = Image.fromarray(pixels), io.BytesIO()
-    image.thumbnail(_THUMBNAIL)
-    image.save(buffer, "JPEG", quality=75, optimize=True)
-    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+def kept_or_read(archive: Archive, ids: Collection[str]) -> Iterator[tuple[str, Pixels | Exception]]:
+    """From the store's own copies, and else from the archive."""
+    store, left = archive.store, set(ids)
+    for file in archive.manifest.select("alert_examples"):
+        if left & set(store.read("alert_examples", [file], ["image_id"])["image_id"].to_pylist()):
+            for rows in store.chunks(file):
+                for row in rows.filter(among(rows["image_id"], left)).to_pylist():
+                    left.discard(row["image_id"])
+                    yield row["image_id"], decode_image(row["png"])
+    yield from archive.read(left) if left else ()

@@ -15,7 +15,7 @@ from planktonray.store.writer import Writer
 
 
 def find_bank(manifest: Manifest, name: str | None) -> str:
-    if not manifest.banks:
+    if not manifest.banks or not (name or manifest.current_bank):
         raise InputError("The store has no bank yet. `planktonray train` fits one.")
     if (name or manifest.current_bank) not in manifest.banks:
         raise InputError(f"There is no bank named {name}. The banks are: {', '.join(manifest.banks)}.")

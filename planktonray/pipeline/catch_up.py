@@ -8,6 +8,8 @@ from planktonray.log import log
 from planktonray.pipeline.alerts.news import new_alerts
 from planktonray.pipeline.alerts.rows import Alert
 from planktonray.pipeline.alerts.stage import update_alerts
+from planktonray.pipeline.alerts.watch import unmonitored
+from planktonray.pipeline.alerts.webhook import post_news, webhook_url
 from planktonray.pipeline.audits.results import refresh_audits
 from planktonray.pipeline.banks import make_current
 from planktonray.pipeline.discovery.groups import discover, refresh_groups
@@ -18,6 +20,7 @@ from planktonray.pipeline.inventory.sync import with_known_sources
 from planktonray.pipeline.request import Request
 from planktonray.pipeline.scoring.stage import score
 from planktonray.pipeline.training.train import Training, is_up_to_date, train, training_of
+from planktonray.pipeline.upkeep.inbox import take_actions
 from planktonray.store.manifest import Manifest
 from planktonray.store.writer import Writer
 
@@ -33,6 +36,7 @@ class Run:
 
 
 def catch_up(writer: Writer, cluster: Cluster, training: Training, request: Request) -> Run:
+    webhook_url()  # a wrong one should fail now
     extraction = extract(writer, cluster, training.feature_set, with_known_sources(request, writer.manifest))
     if writer.manifest.rows("labels") and not is_up_to_date(writer, training):
         current, candidate = writer.manifest.current_bank, train(writer, cluster, training)
@@ -50,8 +54,14 @@ def catch_up(writer: Writer, cluster: Cluster, training: Training, request: Requ
             discover(writer, cluster, compared, "", None, anew=False)
         refresh_groups(writer, cluster)
         refresh_index(writer, cluster, compared)
+    take_actions(writer)
     update_alerts(writer, cluster.map)
     refresh_audits(writer)
+    post_news(writer)
+    for taxon in unmonitored(writer.manifest):
+        log.warning(
+            f"{taxon} is on the watch list and is not monitored, since {bank or 'the store'} has no such class."
+        )
     grouping = writer.manifest.groupings.get(str(writer.manifest.current_grouping))
     return Run(extraction, bank, scored, new_alerts(writer.store, writer.manifest), grouping.groups if grouping else 0)
 

@@ -1,4 +1,4 @@
-"""Taking corrected times, volumes and skip flags into the store."""
+"""Taking corrected times and volumes, skip flags and sites into the store."""
 
 from collections.abc import Sequence
 
@@ -8,15 +8,15 @@ from planktonray.errors import InputError
 from planktonray.pipeline.imports import record_import
 from planktonray.records import Imported
 from planktonray.sources.tables.metadata import Correction
-from planktonray.store.schemas import SCHEMAS, records_to_table
+from planktonray.store.schemas import SAMPLE_FACTS, SCHEMAS, records_to_table
 from planktonray.store.settled import digest_of
 from planktonray.store.sql.corrections import is_possible, repeats_dashboard
 from planktonray.store.sql.database import Database, connect
 from planktonray.store.writer import Writer
 
 _KEPT = ", ".join(
-    f"coalesce(new.{name}, old.{name}) AS {name}"
-    for name in ("time", "ml_analyzed", "skip", "latitude", "longitude", "depth")
+    f'coalesce(new."{name}", old."{name}") AS "{name}"'
+    for name in ("time", "ml_analyzed", "skip", "latitude", "longitude", "depth", *SAMPLE_FACTS, "tags")
 )
 # A volume in the Dashboard's export may only repeat its own figure, and the one beneath it then stands.
 _LAID_OVER = f"""
@@ -54,7 +54,10 @@ def rebuild_corrections(writer: Writer) -> None:
 
 
 def _lay_over(db: Database, beneath: pa.Table, given: pa.Table) -> pa.Table:
-    db.define(beneath=beneath, given=given)
+    db.define(beneath=beneath, spelt=given)
+    db.define(sites="(SELECT lower(site) AS plain, min(site) AS known FROM beneath GROUP BY ALL)")
+    respelt = "spelt.* REPLACE (coalesce(known, site) AS site)"
+    db.define(given=f"(SELECT {respelt} FROM spelt LEFT JOIN sites ON plain = lower(site))")
     return db.table(_LAID_OVER, "corrections")
 
 

@@ -1,6 +1,7 @@
 """Reading stored images back from the archive."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
@@ -12,14 +13,17 @@ from planktonray.errors import InputError, UnreadableError
 from planktonray.pipeline.vectors import files_holding
 from planktonray.records import Pixels, Row
 from planktonray.sources.files import images
-from planktonray.sources.ids import parse_bin_id
+from planktonray.sources.ids import parse_bin_id, parse_name
 from planktonray.sources.ifcb.bins import BinFiles, read_rois
 from planktonray.sources.listing import FoundBin, list_source
-from planktonray.sources.locations import Reader
+from planktonray.sources.locations import IN_ZIP, Reader
 from planktonray.sources.walk import Entry
 from planktonray.store.manifest import Manifest
 from planktonray.store.sql.database import connect
 from planktonray.store.storage import Store
+from planktonray.store.writer import among
+
+_READERS = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +49,7 @@ def read_images(refs: Iterable[Ref], reader: Reader) -> Iterator[tuple[Ref, Pixe
     for raw, together in groupby(refs, lambda ref: ref.raw):
         group = list(together)
         held: dict[int, Pixels] = {}
-        fault: Exception = UnreadableError("its bin no longer holds it")
+        fault: Exception = UnreadableError("its bin does not hold it")
         try:
             held = read_rois(raw, [ref.roi for ref in group if ref.roi], reader) if raw else {}
         except (UnreadableError, OSError) as error:
@@ -62,6 +66,18 @@ def read_images(refs: Iterable[Ref], reader: Reader) -> Iterator[tuple[Ref, Pixe
                     yield ref, error
 
 
+def _read_ahead(refs: Sequence[Ref]) -> Iterator[tuple[Ref, Pixels | Exception]]:
+    """Several remote bins or files at a time, since each read mostly waits. A zip is opened once."""
+    remote = [ref for ref in refs if "://" in ref.source and IN_ZIP not in ref.source]
+    with Reader() as reader:
+        yield from read_images((ref for ref in refs if "://" not in ref.source or IN_ZIP in ref.source), reader)
+    groups = [list(own) for _, own in groupby(remote, lambda ref: ref.source)]
+    with ThreadPoolExecutor(_READERS) as pool:
+        for start in range(0, len(groups), 4 * _READERS):
+            for read in pool.map(lambda own: list(read_images(own, Reader())), groups[start : start + 4 * _READERS]):
+                yield from read
+
+
 class Archive:
     """`moved_to` are further places to look for images that are no longer where they were read."""
 
@@ -73,14 +89,13 @@ class Archive:
         refs = self.locate(ids)
         for image_id in set(ids) - {ref.image_id for ref in refs}:
             yield image_id, UnreadableError("the store has no such image")
-        with Reader() as reader:
-            lost = []
-            for ref, pixels in read_images(refs, reader):
-                if isinstance(pixels, Exception) and self.moved_to:
-                    lost.append(self._relocated(ref))
-                else:
-                    yield ref.image_id, pixels
-            yield from ((ref.image_id, pixels) for ref, pixels in read_images(lost, reader))
+        lost = []
+        for ref, pixels in _read_ahead(refs):
+            if isinstance(pixels, Exception) and self.moved_to:
+                lost.append(self._relocated(ref))
+            else:
+                yield ref.image_id, pixels
+        yield from ((ref.image_id, pixels) for ref, pixels in _read_ahead(lost))
 
     def read_most(self, ids: Collection[str], warn: Callable[[str], None]) -> Iterator[tuple[str, Pixels]]:
         """For learning, which can spare a few images. If many are lost, so is a source."""
@@ -97,6 +112,27 @@ class Archive:
             warn(message)
 
     def locate(self, ids: Collection[str]) -> list[ImageRef]:
+        refs = self._in_bins(ids)
+        others = set(ids) - {ref.image_id for ref in refs}
+        return refs + (self._looked_up(others) if others else [])
+
+    def _in_bins(self, ids: Collection[str]) -> list[ImageRef]:
+        """A ROI's id says where it is, which spares a scan of `images`, unless a file might stand in for it."""
+        names = {one: name for one in ids if (name := parse_name(one)).bin and name.roi}
+        files = self.store.read_all(self.manifest, "files", columns=["image_id"])["image_id"] if names else pa.array([])
+        exported = set(files.filter(among(files, names)).to_pylist()) if len(files) else set()
+        wanted = {name.bin.text for name in names.values() if name.bin}
+        columns = ["bin_id", "status", "source", "hdr_source", "adc_source"]
+        rows = self.store.read("bins", files_holding(self.manifest, "bins", None, wanted), columns)
+        bins = {
+            row["bin_id"]: raw_bin_of(row | {"roi_source": row["source"]})
+            for row in rows.filter(among(rows["bin_id"], wanted)).to_pylist()
+            if row["status"] == "done"
+        }
+        found = ((one, name.roi, bins.get(name.bin and name.bin.text)) for one, name in sorted(names.items()))
+        return [ImageRef(one, roi, raw.roi, raw) for one, roi, raw in found if raw and one not in exported]
+
+    def _looked_up(self, ids: Collection[str]) -> list[ImageRef]:
         manifest = self.manifest
         with connect(self.store) as db:
             db.define(

@@ -1,13 +1,14 @@
 """Progress bars, on standard error."""
 
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from planktonray.log import log
 
-_LOG_SECONDS = 30
+VARIABLE = "PLANKTONRAY_PROGRESS_SECONDS"  # the review server asks its jobs for more frequent lines
 
 
 @contextmanager
@@ -35,7 +36,7 @@ def progress(doing: str, total: int, unit: str = "images") -> Iterator[Callable[
             done += count
             rate = done / (time.monotonic() - started)
             bar.update(task, completed=done, total=max(total, done), rate=f"{rate:,.0f} {unit}/s")
-            if not drawn and rate and time.monotonic() - logged > _LOG_SECONDS:
+            if not drawn and rate and time.monotonic() - logged > float(os.environ.get(VARIABLE, 30)):
                 logged = time.monotonic()
                 left = max(0, total - done) / rate
                 log.info(f"{doing}: {done:,} of about {total:,} {unit}, {rate:,.0f} {unit}/s, {left / 60:.0f} min left")

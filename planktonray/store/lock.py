@@ -6,13 +6,14 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 import psutil
 from filelock import FileLock, Timeout
 
 from planktonray.errors import BusyError
+from planktonray.log import log
 from planktonray.sources.locations import os_errors
 from planktonray.store.storage import Store, new_id
 
@@ -20,14 +21,46 @@ LEASE_SECONDS = 60.0
 
 
 @contextmanager
-def exclusive(store: Store) -> Iterator[None]:
-    with _file_lock(store) if store.is_local else _lease(store):
+def exclusive(store: Store, wait: bool = True) -> Iterator[None]:
+    """A scheduled job must not fail because somebody is reviewing, so it waits while that mark is held."""
+    with ExitStack() as stack:
+        last_try, told = not wait, False
+        while True:
+            try:
+                stack.enter_context(_hold(store, ""))
+                break
+            except BusyError:
+                if last_try:
+                    raise
+            last_try = not _is_in_review(store)  # it may have let go of both just now
+            if not last_try:
+                if not told:
+                    log.info("Waiting for the store, which a review server or another job is writing to.")
+                told = True
+                time.sleep(0.5)
         yield
 
 
+def in_review(store: Store) -> AbstractContextManager[None]:
+    """Held by a review server for as long as it, or a job of its own, needs the store."""
+    return _hold(store, "review-")
+
+
+def _is_in_review(store: Store) -> bool:
+    try:
+        with in_review(store):
+            return False
+    except BusyError:
+        return True
+
+
+def _hold(store: Store, prefix: str) -> AbstractContextManager[None]:
+    return _file_lock(store, f"{prefix}lock") if store.is_local else _lease(store, f"{prefix}lease.json")
+
+
 @contextmanager
-def _file_lock(store: Store) -> Iterator[None]:
-    lock = FileLock(f"{store.root}/lock", blocking=False)
+def _file_lock(store: Store, name: str) -> Iterator[None]:
+    lock = FileLock(f"{store.root}/{name}", blocking=False)
     with store.errors("take the lock"):
         os.makedirs(store.root, exist_ok=True)
         try:
@@ -41,9 +74,9 @@ def _file_lock(store: Store) -> Iterator[None]:
 
 
 @contextmanager
-def _lease(store: Store) -> Iterator[None]:
+def _lease(store: Store, name: str) -> Iterator[None]:
     """Two jobs may both take over an expired lease. The conditional commit then stops one of them."""
-    path = f"{store.root}/lease.json"
+    path = f"{store.root}/{name}"
     holder = {"id": new_id(), "host": socket.gethostname(), "pid": os.getpid()}
 
     def write(mode: str) -> None:

@@ -1,17 +1,17 @@
 """The manifest: the list of committed files, and the feature sets and banks that they belong to."""
 
 import json
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
-from itertools import count
+from itertools import accumulate, count
 from typing import Any
 
 from planktonray.errors import StoreError
 from planktonray.features.recipes import members
 
-FORMAT = 3
+FORMAT = 4
 
 
 class DamagedManifestError(StoreError):
@@ -59,7 +59,7 @@ class BankRecord:
 
 @dataclass(frozen=True)
 class ImportRecord:
-    kind: str  # labels or metadata
+    kind: str  # labels, metadata, sizes or predictions
     source: str | None
     time: str | None
     rows: int
@@ -104,6 +104,7 @@ class Manifest:
     detached: tuple[str, ...] = ()  # sources whose absence the user has confirmed
     rejected_banks: tuple[str, ...] = ()  # rolled back or refused, so that `run` never adopts them
     removed: tuple[str, ...] = ()  # names of banks, imports and audits, which are not given out again
+    taken: tuple[str, ...] = ()  # actions that are committed, and may still lie in the inbox
     # Superseded file -> when. Readers of an earlier manifest may still need it.
     retired: dict[str, float] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)  # settings that later runs keep
@@ -152,6 +153,19 @@ def covering(files: Iterable[File], times: Iterable[datetime | None]) -> list[Fi
     return list(filter(covers, files))
 
 
+def overlapping(files: Iterable[File], others: Collection[File]) -> list[File]:
+    """The files that can share an image with one of `others`."""
+    spans = sorted((other.first, other.last or "") for other in others if other.first)
+    starts, reaches = [first for first, _ in spans], list(accumulate((last for _, last in spans), max))
+    has_singles = not all(other.raw for other in others)
+
+    def overlaps(file: File) -> bool:
+        before = bisect_right(starts, file.last or "")
+        return (has_singles and not file.raw) or bool(before and reaches[before - 1] >= (file.first or "~"))
+
+    return list(filter(overlaps, files))
+
+
 def encode(manifest: Manifest) -> bytes:
     def plain(record: Any) -> dict[str, Any]:
         return {name: getattr(record, name) for name in File.__slots__} if type(record) is File else asdict(record)
@@ -172,7 +186,7 @@ def decode(data: bytes, location: str) -> Manifest:
         fields["imports"] = {name: ImportRecord(**entry) for name, entry in fields.get("imports", {}).items()}
         fields["audits"] = {name: AuditRecord(**entry) for name, entry in fields.get("audits", {}).items()}
         fields["groupings"] = {name: GroupingRecord(**entry) for name, entry in fields.get("groupings", {}).items()}
-        fields |= {name: tuple(fields.get(name, ())) for name in ("detached", "rejected_banks", "removed")}
+        fields |= {name: tuple(fields.get(name, ())) for name in ("detached", "rejected_banks", "removed", "taken")}
         manifest = Manifest(**fields)
         if any(file.path.startswith("/") or ".." in file.path.split("/") for file in manifest.files):
             raise ValueError("a path leaves the store")

@@ -19,10 +19,29 @@ def _reals(names: str) -> dict[str, pa.DataType]:
 
 _IMAGE = {"image_id": TEXT, "bin_id": TEXT, "time": TIME, "year": INT, "instrument": TEXT}
 _LABEL = {"image_id": TEXT, "label": TEXT, "split": TEXT, "origin": TEXT}
-_CORRECTION = {"bin_id": TEXT, "time": TIME, "ml_analyzed": REAL, "skip": FLAG, **_reals("latitude longitude depth")}
+_POSITION = _reals("latitude longitude depth")
+SAMPLE_FACTS = ("site", "cruise", "cast", "niskin", "sample_type")
+_CORRECTION = {"bin_id": TEXT, "time": TIME, "ml_analyzed": REAL, "skip": FLAG, **_POSITION}
+_CORRECTION |= {**dict.fromkeys(SAMPLE_FACTS, TEXT), "tags": pa.list_(TEXT)}
+# What tells an episode from others under any bank, and how high it had come.
+_EPISODE = {"kind": TEXT, "site": TEXT, "class": TEXT, "starts": pa.date32(), "ends": pa.date32()}
+_EPISODE |= {"examples": pa.list_(TEXT), **_reals("value usual")}
 
 # Table -> the format that last added columns to it. In older files those read as null.
-WIDENED = dict.fromkeys(("corrections", "scores", "evaluations", "model_images", "alerts"), 3)
+WIDENED = dict.fromkeys(("scores", "evaluations", "model_images"), 3)
+WIDENED |= dict.fromkeys(("bins", "files", "metadata_imports", "corrections", "label_imports", "counts"), 4)
+# In these, the `instrument` of an older file is its `site`.
+BY_SITE = (
+    "populations",
+    "compositions",
+    "mismatches",
+    "alerts",
+    "shown_alerts",
+    "day_summaries",
+    "newcomer_days",
+    "newcomers",
+)
+WIDENED |= dict.fromkeys(BY_SITE, 4)
 SCHEMAS = {
     "bins": _schema(
         bin_id=TEXT,
@@ -42,6 +61,7 @@ SCHEMAS = {
         stamp=TEXT,
         digest=TEXT,
         feature_sets=pa.list_(TEXT),
+        **_POSITION,  # from the header
     ),
     "metadata_imports": _schema(**_CORRECTION, exported=FLAG),  # the table is the Dashboard's own export
     "corrections": _schema(**_CORRECTION, volumes=pa.list_(REAL)),  # newest first; the first that corrects counts
@@ -56,13 +76,18 @@ SCHEMAS = {
         label=TEXT,
         split=TEXT,
         origin=TEXT,
+        **_POSITION,
     ),
     "departed_files": _schema(image_id=TEXT, source=TEXT, digest=TEXT),
     "images": _schema(**_IMAGE, roi=INT, width=INT, height=INT, source=TEXT),
     "features": _schema(**_IMAGE, feature_set=TEXT, archive=FLAG, digest=TEXT, vector=pa.list_(pa.float16())),
+    "sizes": _schema(
+        **_IMAGE,
+        **dict.fromkeys(("area_px", "biovolume_px", "major_axis_px", "minor_axis_px", "length_px"), pa.float32()),
+    ),
     "model_images": _schema(image_id=TEXT, digest=TEXT),
     "labels": _schema(**_LABEL, bin_id=TEXT, year=INT),
-    "label_imports": _schema(image_id=TEXT, label=TEXT, origin=TEXT, bin_id=TEXT, year=INT, recorded=TIME),
+    "label_imports": _schema(image_id=TEXT, label=TEXT, origin=TEXT, bin_id=TEXT, year=INT, recorded=TIME, action=TEXT),
     "label_history": _schema(**_LABEL, recorded=TIME),
     "scores": _schema(
         **_IMAGE,
@@ -75,8 +100,10 @@ SCHEMAS = {
         size_deviation=pa.float32(),
         evidence=pa.binary(),  # a byte for each class: four times the log of how much less likely it is than the best
     ),
-    "compositions": _schema(instrument=TEXT, day=pa.date32(), state=TEXT, weights=pa.list_(REAL)),
-    "mismatches": _schema(bank=TEXT, instrument=TEXT, day=pa.date32(), **{"class": TEXT}, images=BIG, reason=TEXT),
+    "compositions": _schema(site=TEXT, day=pa.date32(), state=TEXT, weights=pa.list_(REAL)),
+    "mismatches": _schema(
+        bank=TEXT, instrument=TEXT, day=pa.date32(), **{"class": TEXT}, images=BIG, reason=TEXT, site=TEXT
+    ),
     "audit_images": _schema(audit_id=TEXT, position=INT, image_id=TEXT, stratum=INT, predicted_class=TEXT),
     "audit_strata": _schema(stratum=INT, images=BIG, classes=pa.list_(TEXT), expected=pa.list_(REAL), verified=FLAG),
     "abundances": _schema(
@@ -90,6 +117,13 @@ SCHEMAS = {
         note=TEXT,
     ),
     "confusions": _schema(bank=TEXT, true_class=TEXT, predicted_class=TEXT, images=BIG, audit_id=TEXT, in_archive=REAL),
+    "comparisons": _schema(
+        bank=TEXT,
+        against=TEXT,
+        **{"class": TEXT},
+        test_images=BIG,
+        **_reals("sensitivity sensitivity_before share share_before"),
+    ),
     "counts": _schema(
         bin_id=TEXT,
         time=TIME,
@@ -102,6 +136,8 @@ SCHEMAS = {
         unadjusted=BIG,  # images that their day's adjustment has not reached yet
         raw=FLAG,
         part=TEXT,
+        sized=BIG,  # images that have a size and a pixel scale
+        **_reals("biovolume_um3 carbon_pg"),
     ),
     "populations": _schema(
         day=pa.date32(),
@@ -110,6 +146,8 @@ SCHEMAS = {
         images=BIG,
         **_reals("ml_analyzed per_ml fraction"),
         predicted=BIG,
+        site=TEXT,
+        **_reals("biovolume_um3_per_ml carbon_ug_per_l"),
     ),
     "rejects": _schema(
         source=TEXT, kind=TEXT, reason=TEXT, failed=FLAG, bin_id=TEXT, image_id=TEXT, origin=TEXT, stamp=TEXT
@@ -149,11 +187,14 @@ SCHEMAS = {
         raised=TIME,
         first_seen=pa.date32(),  # of a newcomer
         nearest_class=TEXT,
-        announced=FLAG,  # `run` or `alerts` has shown it
+        site=TEXT,
+        level=TEXT,  # the highest of the watch list's that it has crossed
+        ongoing=FLAG,
+        state=TEXT,  # acknowledged or dismissed
+        note=TEXT,
     ),
-    "shown_alerts": _schema(
-        kind=TEXT, instrument=TEXT, **{"class": TEXT}, starts=pa.date32(), ends=pa.date32(), examples=pa.list_(TEXT)
-    ),
+    "shown_alerts": _schema(**_EPISODE, channel=TEXT),  # null for the scheduler
+    "alert_notes": _schema(**_EPISODE, state=TEXT, note=TEXT, time=TIME),
     "image_groups": _schema(**_IMAGE, group_id=INT, typicality=pa.float32(), raw=FLAG, file=TEXT),
     "index": _schema(
         image_id=TEXT,
@@ -166,15 +207,13 @@ SCHEMAS = {
         file=TEXT,
     ),
     "day_codes": _schema(day=pa.date32(), image_id=TEXT, code=pa.binary()),
-    "newcomer_days": _schema(instrument=TEXT, day=pa.date32(), state=TEXT, images=BIG, per_ml=REAL),
-    "newcomers": _schema(
-        instrument=TEXT, day=pa.date32(), rise=REAL, image_ids=pa.list_(TEXT), days=pa.list_(pa.date32())
-    ),
+    "newcomer_days": _schema(site=TEXT, day=pa.date32(), state=TEXT, images=BIG, per_ml=REAL),
+    "newcomers": _schema(site=TEXT, day=pa.date32(), rise=REAL, image_ids=pa.list_(TEXT), days=pa.list_(pa.date32())),
     "newcomer_images": _schema(alert_id=TEXT, image_id=TEXT),
     "imports": _schema(import_id=TEXT, kind=TEXT, source=TEXT, time=TIME, rows=BIG),  # kept in the manifest
     "alert_examples": _schema(image_id=TEXT, png=pa.binary()),
     "day_summaries": _schema(
-        instrument=TEXT,
+        site=TEXT,
         day=pa.date32(),
         state=TEXT,  # changes with the day's bins and scores
         sampled=pa.list_(INT),  # this and the next two have an entry for each class of the bank

@@ -21,7 +21,7 @@ from planktonray.errors import REPAIR_ADVICE, ReadOnlyError, StoreError
 from planktonray.sources.locations import absolute, os_errors, resolve
 from planktonray.store import manifest as manifests
 from planktonray.store.manifest import FORMAT, File, Manifest
-from planktonray.store.schemas import SCHEMAS, WIDENED
+from planktonray.store.schemas import BY_SITE, SCHEMAS, WIDENED
 
 OWN_NAME = re.compile(r"[0-9a-f]{32}\.(parquet|safetensors|tmp)")  # clean-up touches nothing else
 _GROUP_ROWS, _GROUP_BYTES = 122_880, 2**25
@@ -44,8 +44,10 @@ def lacks_columns(file: File) -> bool:
 
 
 def _widened(rows: pa.Table, table: str, columns: Sequence[str] | None) -> pa.Table:
-    empty = SCHEMAS[table].empty_table()
-    return pa.concat_tables([empty.select(columns) if columns else empty, rows], promote_options="default")
+    if table in BY_SITE:
+        rows = rows.append_column("site", rows["instrument"])
+    whole = pa.concat_tables([SCHEMAS[table].empty_table(), rows], promote_options="default")
+    return whole.select(columns or SCHEMAS[table].names)
 
 
 class Store:
@@ -160,9 +162,12 @@ class Store:
 
     def write_blob(self, table: str, owner: str, data: bytes) -> File:
         path = _path(table, "safetensors", {"owner": owner})
+        self.publish(path, data)
+        return File(table, path, 0, len(data), zlib.crc32(data), owner, format=FORMAT)
+
+    def publish(self, path: str, data: bytes) -> None:
         with self.errors(f"write {path}"), self._staged(f"{self.root}/{path}") as file:
             file.write(data)
-        return File(table, path, 0, len(data), zlib.crc32(data), owner, format=FORMAT)
 
     def read_blob(self, file: File) -> bytes:
         with self.reading(file):
@@ -176,9 +181,11 @@ class Store:
         with self.reading(file), self.open(file) as handle:
             parquet = pq.ParquetFile(handle)
             for group in range(parquet.num_row_groups):
-                held = columns and [name for name in columns if name in parquet.schema_arrow.names]
-                rows = parquet.read_row_group(group, held, use_threads=False)
-                yield _widened(rows, file.table, columns) if lacks_columns(file) else rows
+                if lacks_columns(file):
+                    held = columns and [name for name in parquet.schema_arrow.names if name in (*columns, "instrument")]
+                    yield _widened(parquet.read_row_group(group, held, use_threads=False), file.table, columns)
+                else:
+                    yield parquet.read_row_group(group, columns, use_threads=False)
 
     def open(self, file: File) -> BinaryIO:
         return self.fs.open(f"{self.root}/{file.path}", "rb", cache_type="none", size=file.bytes)

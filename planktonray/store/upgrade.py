@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from planktonray.store.manifest import FORMAT, ImportRecord, Manifest
+from planktonray.store.manifest import FORMAT, File, ImportRecord, Manifest
+from planktonray.store.schemas import rows_to_table
 from planktonray.store.storage import Store
 
 _SAME_IMPORT = np.timedelta64(500, "ms")  # earlier formats gave each row its own time
@@ -13,7 +15,7 @@ _SAME_IMPORT = np.timedelta64(500, "ms")  # earlier formats gave each row its ow
 
 def is_outdated(manifest: Manifest) -> bool:
     """Its rollups then lack verdicts and may hold volumes that corrected nothing, and its imports have no ids."""
-    return manifest.format < FORMAT
+    return manifest.format < 3
 
 
 def imports_of(store: Store, manifest: Manifest) -> dict[str, ImportRecord]:
@@ -23,13 +25,26 @@ def imports_of(store: Store, manifest: Manifest) -> dict[str, ImportRecord]:
 
 
 def upgraded(store: Store, manifest: Manifest) -> Manifest:
-    """With a file for each import. The caller makes the rollups again."""
+    """If it `is_outdated`, the caller makes the rollups again."""
+    manifest = _with_imports(store, manifest) if is_outdated(manifest) else manifest
+    shown = store.write("shown_alerts", (_announced(store, file) for file in manifest.select("alerts")))
+    return replace(manifest, format=FORMAT, files=(*manifest.files, *shown))
+
+
+def _announced(store: Store, file: File) -> pa.Table:
+    """Before format 4, an episode's own row said whether it had been shown."""
+    with store.reading(file), store.open(file) as handle:
+        is_shown = pq.read_table(handle, columns=["announced"])["announced"]
+    return rows_to_table("shown_alerts", store.read("alerts", [file]).filter(is_shown).to_pylist())
+
+
+def _with_imports(store: Store, manifest: Manifest) -> Manifest:
     imports = _earlier_imports(store, manifest)
     files = [file for file in manifest.files if file.table != "label_imports"]
     for name, (record, rows) in imports.items():
         files += store.write("label_imports" if record.kind == "labels" else "metadata_imports", [rows], owner=name)
     records = {name: record for name, (record, _) in imports.items()}
-    return replace(manifest, format=FORMAT, files=tuple(files), imports=records)
+    return replace(manifest, files=tuple(files), imports=records)
 
 
 def _earlier_imports(store: Store, manifest: Manifest) -> dict[str, tuple[ImportRecord, pa.Table]]:

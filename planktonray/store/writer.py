@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from planktonray.store import settled
 from planktonray.store.lock import exclusive
-from planktonray.store.manifest import File, Manifest
+from planktonray.store.manifest import FORMAT, File, Manifest
 from planktonray.store.sql.rollups import refresh_rollups
 from planktonray.store.storage import DryRunStore, Store
 from planktonray.store.upgrade import is_outdated, upgraded
@@ -106,9 +106,9 @@ class Writer:
                 self.swap([file], self.store.write(file.table, changed, **keys))
 
     def upgrade(self) -> None:
-        if is_outdated(self.manifest):
+        if self.manifest.format < FORMAT:
+            self._recount |= is_outdated(self.manifest)
             self.manifest = upgraded(self.store, self.manifest)
-            self.recount()
 
     def commit(self) -> None:
         self.upgrade()
@@ -126,11 +126,11 @@ class Writer:
 
 
 @contextmanager
-def writing(store: Store, create: bool = False) -> Iterator[Writer]:
-    """Hold the store for writing, and commit if the block finishes."""
+def writing(store: Store, create: bool = False, wait: bool = True) -> Iterator[Writer]:
+    """Hold the store for writing, and commit if the block finishes. It can `wait` for a review server's work."""
     if not create:
         store.manifest()  # fail before a mistyped path becomes a folder
-    with exclusive(store):
+    with exclusive(store, wait):
         writer = Writer(store, store.manifest_or_empty())
         writer.commit()
         yield writer

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from planktonray.arrays import nearest_rows, unit_rows
 from planktonray.grouping import index
-from planktonray.grouping.groups import Groups, as_points, favouring_rare, no_groups, spread_sample
+from planktonray.grouping.groups import Groups, as_points, favouring_rare, no_groups
 
 
 def forms(counts, seed=0):
@@ -44,8 +44,6 @@ def test_samples_favour_the_rare_and_cover_a_group():
     y, x = forms([5000, 50])
     points = unit_rows(np.column_stack([x * np.where(y, 1, 0.5)[:, None], 3 * (y == 0)]))
     assert (favouring_rare(points, 500)[:, -1] == 0).sum() > 15
-    y, x = forms([300, 300, 300])
-    assert set(y[spread_sample(unit_rows(x), 9)]) == {0, 1, 2}
 
 
 def test_codes_keep_the_cosines():

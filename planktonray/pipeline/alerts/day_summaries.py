@@ -13,13 +13,13 @@ from planktonray.pipeline.vectors import scored_vectors
 from planktonray.records import TaskMap
 from planktonray.store.manifest import File, Manifest
 from planktonray.store.schemas import SCHEMAS, rows_to_table
-from planktonray.store.sql.corrections import corrected_counts
+from planktonray.store.sql.corrections import corrected_counts, environmental
 from planktonray.store.sql.database import connect
 from planktonray.store.sql.views import scores_between
 from planktonray.store.storage import Store
 from planktonray.store.writer import Writer
 
-Key = tuple[str | None, date]  # instrument and day
+Key = tuple[str | None, date]  # site and day
 _SAMPLED = 200  # accepted images of a class, a day
 
 
@@ -32,24 +32,25 @@ class _Month:
 
 
 def refresh_summaries(writer: Writer, tasks: TaskMap, bank: str) -> dict[str | None, date]:
-    """For the current bank. Returns each instrument's first day that changed."""
+    """For the current bank. Returns each site's first day that changed."""
     store, manifest = writer.store, writer.manifest
     with connect(store) as db:
-        db.define(counts=corrected_counts(db.stored(manifest, "counts", bank), db.stored(manifest, "corrections")))
+        corrections = db.stored(manifest, "corrections")
+        db.define(counts=corrected_counts(environmental(db.stored(manifest, "counts", bank), corrections), corrections))
         db.define(bins=db.stored(manifest, "bins"))
         days = db.rows("""
-            SELECT c.instrument, c.time::DATE AS day,
+            SELECT c.site, c.time::DATE AS day,
                    sum(md5_number_lower(concat(bin_id, digest, class)) * (c.images + verified)::HUGEINT)
                        ::VARCHAR AS state
             FROM counts c LEFT JOIN bins USING (bin_id) WHERE c.time IS NOT NULL GROUP BY ALL""")
     files = manifest.select("day_summaries", bank)
-    stored = store.read("day_summaries", files, ["instrument", "day", "state"]).to_pylist()
-    now, before = ({(row["instrument"], row["day"]): row["state"] for row in rows} for rows in (days, stored))
+    stored = store.read("day_summaries", files, ["site", "day", "state"]).to_pylist()
+    now, before = ({(row["site"], row["day"]): row["state"] for row in rows} for rows in (days, stored))
     stale: dict[str, set[Key]] = defaultdict(set)
     since: dict[str | None, date] = {}
-    for (instrument, day), _ in now.items() ^ before.items():
-        stale[f"{day:%Y-%m}"].add((instrument, day))
-        since[instrument] = min(day, since.get(instrument, day))
+    for (site, day), _ in now.items() ^ before.items():
+        stale[f"{day:%Y-%m}"].add((site, day))
+        since[site] = min(day, since.get(site, day))
     months = [
         _Month(name, {key: now[key] for key in keys if key in now}, keys, [file for file in files if file.part == name])
         for name, keys in sorted(stale.items())
@@ -71,7 +72,7 @@ def _summarise(shared: tuple[Store, Manifest, str, EmbeddingSpace], month: _Mont
     rows = [
         row
         for row in store.read("day_summaries", month.old, SCHEMAS["day_summaries"].names).to_pylist()
-        if (row["instrument"], row["day"]) not in month.stale
+        if (row["site"], row["day"]) not in month.stale
     ]
     if month.states:
         record, days = manifest.banks[bank], sorted({day for _, day in month.states})
@@ -80,33 +81,33 @@ def _summarise(shared: tuple[Store, Manifest, str, EmbeddingSpace], month: _Mont
             db.define(scores=scores_between(db, manifest, bank, days[0], days[-1]))
             sample = db.table(
                 f"""
-                SELECT image_id, time, instrument, time::DATE AS day,
+                SELECT image_id, time, site, time::DATE AS day,
                        list_position($classes, if(verified, class, nearest_class)) - 1 AS number
                 FROM scores WHERE list_contains($days, day) AND number IS NOT NULL AND (verified OR NOT is_anomaly)
-                QUALIFY row_number() OVER (PARTITION BY instrument, day, number ORDER BY md5(image_id)) <= {_SAMPLED}
+                QUALIFY row_number() OVER (PARTITION BY site, day, number ORDER BY md5(image_id)) <= {_SAMPLED}
                 ORDER BY day, md5(image_id)""",
                 classes=record.classes,
                 days=days,
             )
         vectors = space.transform(scored_vectors(store, manifest, bank, sample))
-        instruments, dates = (sample[name].to_numpy() for name in ("instrument", "day"))
-        for (instrument, day), state in month.states.items():
-            own = np.flatnonzero((instruments == instrument) & (dates == np.datetime64(day)))
+        sites, dates = (sample[name].to_numpy() for name in ("site", "day"))
+        for (site, day), state in month.states.items():
+            own = np.flatnonzero((sites == site) & (dates == np.datetime64(day)))
             sampled, scatter, means = class_moments(vectors[own], sample["number"].to_numpy()[own], len(record.classes))
             summary = {
                 "sampled": sampled.tolist(),
                 "scatter": scatter.tolist(),
                 "means": means.astype(np.float16).tobytes(),
             }
-            rows.append({"instrument": instrument, "day": day, "state": state} | summary)
+            rows.append({"site": site, "day": day, "state": state} | summary)
     return store.write("day_summaries", [rows_to_table("day_summaries", rows)], owner=bank, part=month.name)
 
 
-def read_summaries(store: Store, files: list[File], instrument: str | None) -> list[DaySummary]:
+def read_summaries(store: Store, files: list[File], site: str | None) -> list[DaySummary]:
     summaries = []
     for file in files:
         for row in store.read("day_summaries", [file], SCHEMAS["day_summaries"].names).to_pylist():
-            if row["instrument"] == instrument:
+            if row["site"] == site:
                 means = _halves(row["means"]).reshape(len(row["sampled"]), -1)
                 summaries.append(DaySummary(row["day"], np.array(row["sampled"]), np.array(row["scatter"]), means))
     return sorted(summaries, key=lambda summary: summary.day)

@@ -29,11 +29,11 @@ def episode_images(db: Database, manifest: Manifest, episode: Alert, count: int)
     rows = db.table(
         f"""
         WITH about AS (
-            SELECT image_id, coalesce(bin_id, '') AS bin FROM during WHERE instrument IS NOT DISTINCT FROM $instrument
+            SELECT image_id, coalesce(bin_id, '') AS bin FROM during WHERE site IS NOT DISTINCT FROM $site
             AND class = $name
         ), fullest AS (SELECT bin FROM about GROUP BY ALL ORDER BY count(*) DESC, bin LIMIT {_EXAMPLE_BINS})
         SELECT image_id FROM about ORDER BY bin NOT IN (FROM fullest), md5(image_id) LIMIT {count}""",
-        instrument=episode["instrument"],
+        site=episode["site"],
         name=episode["class"] or ANOMALY,
     )
     return rows["image_id"].to_pylist()
@@ -42,21 +42,23 @@ def episode_images(db: Database, manifest: Manifest, episode: Alert, count: int)
 def add_evidence(
     writer: Writer, rows: list[Alert], stored: list[Alert], changed: Mapping[str | None, date]
 ) -> Iterator[Alert]:
-    """Episodes that lie before each instrument's first `changed` day keep the evidence that they have."""
+    """Episodes that lie before each site's first `changed` day keep the evidence that they have."""
     earlier = {(row["alert_id"], row["ends"]): row for row in stored}
     with connect(writer.store) as db:
         every = view_sql(db, writer.manifest, "bins")
-        db.execute(f"CREATE TABLE bins AS FROM {every} WHERE images > 0 AND status <> 'skipped'")
+        db.execute(f"CREATE TABLE bins AS FROM {every} WHERE images > 0 AND status <> 'skipped' AND environmental")
         for row in rows:
             old = earlier.get((row["alert_id"], row["ends"]))
-            if old and row["kind"] != "group" and row["ends"] < changed.get(row["instrument"], date.max):
-                yield row | {"examples": old["examples"], "instrument_changes": old["instrument_changes"]}
+            if old and row["kind"] != "group" and row["ends"] < changed.get(row["site"], date.max):
+                instrument, changes = old["instrument"], old["instrument_changes"]
+                yield row | {"examples": old["examples"], "instrument": instrument, "instrument_changes": changes}
                 continue
             bins = db.rows(
-                f"""SELECT {_STATE}, time < $starts AS before FROM bins WHERE instrument = $instrument AND time < $end
+                f"""SELECT {_STATE}, time < $starts AS before FROM bins WHERE site = $site AND time < $end
                     QUALIFY NOT before
-                        OR dense_rank() OVER (PARTITION BY before ORDER BY time::DATE DESC) <= {_COMPARED_DAYS}""",
-                instrument=row["instrument"],
+                        OR dense_rank() OVER (PARTITION BY before ORDER BY time::DATE DESC) <= {_COMPARED_DAYS}
+                    ORDER BY time""",
+                site=row["site"],
                 starts=row["starts"],
                 end=row["ends"] + timedelta(days=1),
             )
@@ -64,8 +66,11 @@ def add_evidence(
             for one in bins:
                 states[one.pop("before")].append(InstrumentState(**one))
             changes = instrument_changes(states[True], states[False])
-            examples = row["examples"][:_KEPT_EXAMPLES] or episode_images(db, writer.manifest, row, _KEPT_EXAMPLES)
-            yield row | {"examples": examples, "instrument_changes": changes}
+            examples = row["examples"][:_KEPT_EXAMPLES]
+            if not examples and row["images"]:
+                examples = episode_images(db, writer.manifest, row, _KEPT_EXAMPLES)
+            instrument = "+".join(sorted({state.instrument for state in states[False]})) or row["site"]
+            yield row | {"examples": examples, "instrument": instrument, "instrument_changes": changes}
 
 
 def keep_pixels(writer: Writer, rows: list[Alert]) -> None:

@@ -37,7 +37,7 @@ class _Group:
 def newcomer_rows(writer: Writer) -> Iterator[Alert]:
     """Their `examples` are all their images. A form that the bank knows well is no newcomer, wherever it has been."""
     name = compared_set(writer.manifest) or ""
-    sampled = {(row["instrument"], row["day"]): row for row in writer.read("newcomer_days", name).to_pylist()}
+    sampled = {(row["site"], row["day"]): row for row in writer.read("newcomer_days", name).to_pylist()}
     if groups := _groups(writer.read("newcomers", name).to_pylist(), sampled):
         with connect(writer.store) as db:
             classes = _classes(db, writer, [image_id for group in groups for image_id in group.days])
@@ -55,9 +55,9 @@ def _groups(findings: Sequence[Row], sampled: dict[tuple[str | None, date], Row]
     groups: dict[str | None, list[_Group]] = defaultdict(list)
     new = Counter[tuple[str | None, date]]()
     for finding in findings:
-        new[finding["instrument"], finding["day"]] += finding["days"].count(finding["day"])
+        new[finding["site"], finding["day"]] += finding["days"].count(finding["day"])
     for finding in findings:
-        key, own = (finding["instrument"], finding["day"]), groups[finding["instrument"]]
+        key, own = (finding["site"], finding["day"]), groups[finding["site"]]
         # When most of the water looks new, as after a change of optics, that is one event.
         all_is_new = new[key] > _WHOLE_WATER * sampled[key]["images"]
         if not (group := next((one for one in reversed(own) if one.takes(finding, all_is_new)), None)):
@@ -81,13 +81,13 @@ def _classes(db: Database, writer: Writer, ids: list[str]) -> dict[str, tuple[st
 
 def _alert(group: _Group, sampled: dict[tuple[str | None, date], Row], nearest: str | None) -> Alert:
     first, peak = group.findings[0], max(group.findings, key=lambda finding: finding["rise"])
-    day, count = sampled[peak["instrument"], peak["day"]], list(group.days.values()).count(peak["day"])
+    day, count = sampled[peak["site"], peak["day"]], list(group.days.values()).count(peak["day"])
     fraction = count / min(day["images"], DAY_IMAGES)
     first_seen = min(day for one in group.findings for day in one["days"][: len(one["days"]) // 2 + 1])  # not a stray's
     summary = f"{len(group.days):,} images, first seen on {first_seen}, resemble each other and little from before."
     return {
         "kind": "group",
-        "instrument": first["instrument"],
+        "site": first["site"],
         "class": None,
         "starts": first["day"],
         "ends": group.findings[-1]["day"],

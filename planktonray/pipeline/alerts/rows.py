@@ -11,7 +11,7 @@ Alert = TypedDict(
     "Alert",
     {
         "kind": str,
-        "instrument": str | None,
+        "site": str | None,
         "class": str | None,
         "starts": date,
         "ends": date,
@@ -25,18 +25,22 @@ Alert = TypedDict(
         "summary": str,
         "examples": list[str],
         "first_seen": date | None,
+        "level": str | None,
         "nearest_class": str | None,
+        "instrument": str | None,
         "alert_id": str,
         "bank": str,
         "instrument_changes": str,
         "raised": datetime,
-        "announced": bool,
+        "ongoing": bool,
+        "state": str | None,
+        "note": str | None,
     },
     total=False,
 )
 
 
-def alert_of(episode: Episode, instrument: str | None, days: Sequence[Day]) -> Alert:
+def alert_of(episode: Episode, site: str | None, days: Sequence[Day]) -> Alert:
     """`days` count what the episode is about. They give its fraction and concentration at the peak."""
     peak = next((day for day in days if day.day == episode.peak), Day(episode.peak, 0, 0))
     return {
@@ -50,7 +54,8 @@ def alert_of(episode: Episode, instrument: str | None, days: Sequence[Day]) -> A
         "summary": episode.summary,
         "images": episode.images,
         "examples": list(episode.examples),
-        "instrument": instrument,
+        "site": site,
+        "level": episode.level,
         "class": episode.taxon,
         "fraction": peak.count / peak.images if peak.images else None,
         "per_ml": peak.per_ml,
@@ -58,7 +63,18 @@ def alert_of(episode: Episode, instrument: str | None, days: Sequence[Day]) -> A
 
 
 def overlap(one: Alert, other: Alert) -> bool:
-    same = (one["kind"], one["instrument"], one["class"]) == (other["kind"], other["instrument"], other["class"])
+    same = (one["kind"], one["site"], one["class"]) == (other["kind"], other["site"], other["class"])
     if one["kind"] == "group":  # several newcomers can come at once
         same = same and bool({*one["examples"]} & {*other["examples"]})
     return same and one["starts"] <= other["ends"] and other["starts"] <= one["ends"]
+
+
+def covers(earlier: Alert, row: Alert) -> bool:
+    """Whether somebody who knows of `earlier` knows of `row`. A bloom that has climbed a level, or tenfold, is news."""
+    if row["kind"] == "watch" and earlier["value"] and row["value"] > earlier["value"]:
+        return overlap(row, earlier) and row["usual"] <= earlier["usual"] and row["value"] < 10 * earlier["value"]
+    return overlap(row, earlier)
+
+
+def most_urgent_first(rows: Sequence[Alert]) -> list[Alert]:
+    return sorted(rows, key=lambda row: (row["state"] != "dismissed", bool(row["ongoing"]), row["ends"]), reverse=True)

@@ -29,6 +29,7 @@ _LEAST_DOUBT = 0.1
 @dataclass(frozen=True)
 class AuditPlan:
     selection: Selection
+    site: str | None
     size: int
     seed: int
 
@@ -92,7 +93,7 @@ def measured_volume(db: Database, site: str | None, starts: object, ends: object
     (row,) = db.rows(
         """SELECT coalesce(round(sum(images)), 0)::BIGINT AS images, sum(ml) AS ml FROM (
                SELECT sum(per_ml * ml_analyzed) AS images, max(ml_analyzed) AS ml FROM populations
-               WHERE instrument IS NOT DISTINCT FROM $site AND day BETWEEN $starts::DATE AND $ends::DATE
+               WHERE site IS NOT DISTINCT FROM $site AND day BETWEEN $starts::DATE AND $ends::DATE
                GROUP BY day)""",
         site=site,
         starts=starts,
@@ -117,19 +118,20 @@ def _frame(db: Database, manifest: Manifest, bank: str, plan: AuditPlan) -> tupl
                     SELECT *, image_id IN {undecided(db, manifest)} AS unnamed
                     FROM {judged_scores(db, manifest, bank, files)}))"""
     frame = db.create(
-        f"""SELECT image_id, instrument, class, verified, coalesce(probability >= {_SURE}, false) AS sure, evidence,
+        f"""SELECT image_id, site, class, verified, coalesce(probability >= {_SURE}, false) AS sure, evidence,
                    image_id IN (SELECT image_id FROM {db.scan("scores", [f for f in files if not f.raw])}) OR
                    bin_id NOT IN (SELECT bin_id FROM bins WHERE ml_analyzed IS NOT NULL) AS unmeasured
             FROM {scores}
-            WHERE {within} AND (len($sites::VARCHAR[]) = 0 OR list_contains($sites, instrument))""",
-        sites=list(plan.selection.instruments),
+            WHERE {within} AND ($site::VARCHAR IS NULL OR lower($site) = lower(site)
+                                OR site = 'IFCB' || regexp_extract($site, '(?i)^(?:ifcb)? *0*([0-9]+)$', 1))""",
+        site=plan.site,
     )
     db.execute(f"DELETE FROM {frame} WHERE unmeasured AND EXISTS (FROM {frame} WHERE NOT unmeasured)")
     sites = db.rows(f"""
-        SELECT instrument, count(*) AS images, bool_or(unmeasured) AS unmeasured
+        SELECT site, count(*) AS images, bool_or(unmeasured) AS unmeasured
         FROM {frame} GROUP BY ALL ORDER BY ALL""")
     if len(sites) != 1:
-        several = f"Choose one with --site: {', '.join(str(site['instrument']) for site in sites)}."
+        several = f"Choose one with --site: {', '.join(str(site['site']) for site in sites)}."
         raise InputError(
             f"An audit is of one site. {several}" if sites else "No scored image is from that site and period."
         )
@@ -137,15 +139,13 @@ def _frame(db: Database, manifest: Manifest, bank: str, plan: AuditPlan) -> tupl
     # Days of empty bins at either end belong to the period too.
     (span,) = db.rows(
         "SELECT min(day)::VARCHAR AS starts, max(day)::VARCHAR AS ends FROM populations "
-        f"WHERE instrument IS NOT DISTINCT FROM $site AND day BETWEEN '{first}' AND '{last}'",
-        site=site["instrument"],
+        f"WHERE site IS NOT DISTINCT FROM $site AND day BETWEEN '{first}' AND '{last}'",
+        site=site["site"],
     )
-    ml = None if site["unmeasured"] else measured_volume(db, site["instrument"], span["starts"], span["ends"])[1]
-    digest = digest_of(bank, site["instrument"], span, site["images"], plan.size, plan.seed)
+    ml = None if site["unmeasured"] else measured_volume(db, site["site"], span["starts"], span["ends"])[1]
+    digest = digest_of(bank, site["site"], span, site["images"], plan.size, plan.seed)
     renames = manifest.banks[bank].settings.get("label_map", {})
-    return frame, AuditRecord(
-        bank, site["instrument"], span["starts"], span["ends"], site["images"], ml, renames, digest
-    )
+    return frame, AuditRecord(bank, site["site"], span["starts"], span["ends"], site["images"], ml, renames, digest)
 
 
 def _with_strata(cells: list[Row], size: int) -> list[Row]:

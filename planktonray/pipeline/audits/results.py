@@ -9,6 +9,7 @@ from planktonray.detectors.measuring.audits import FEWEST_IN_STRATUM, Stratum, e
 from planktonray.pipeline.audits.draw import measured_volume
 from planktonray.records import UNCLASSIFIED, Row
 from planktonray.store import settled
+from planktonray.store.manifest import Manifest
 from planktonray.store.schemas import rows_to_table
 from planktonray.store.settled import digest_of
 from planktonray.store.sql.database import Database, connect
@@ -46,7 +47,7 @@ def refresh_audits(writer: Writer) -> None:
 def _results(writer: Writer, db: Database, name: str) -> tuple[list[Row], list[Row]]:
     record, strata = writer.manifest.audits[name], writer.read("audit_strata", name).to_pylist()
     sampled, counted = ([row for row in strata if row["verified"] == flag] for flag in (False, True))
-    images = _with_verdicts(writer, db, name, sampled[0]["classes"])
+    images = with_verdicts(db, writer.manifest, name, sampled[0]["classes"])
     judged = [row for row in images if row["verdict"]]
     classes = sorted(
         {*sampled[0]["classes"], *(row["verdict"] for row in judged), *(row["classes"][0] for row in counted)}
@@ -77,11 +78,10 @@ def _results(writer: Writer, db: Database, name: str) -> tuple[list[Row], list[R
     return abundances, _confusions(record.bank, name, judged, [part.images / part.verdicts.sum() for part in parts])
 
 
-def _with_verdicts(writer: Writer, db: Database, name: str, classes: list[str]) -> list[Row]:
+def with_verdicts(db: Database, manifest: Manifest, name: str, classes: list[str]) -> list[Row]:
     """In the working order. An expert who could not tell has answered too, with `unclassified`."""
-    manifest = writer.manifest
     rows = db.rows(f"""
-        SELECT position, stratum, predicted_class,
+        SELECT image_id, position, stratum, predicted_class,
                coalesce(label, if(image_id IN {undecided(db, manifest)}, '{UNCLASSIFIED}', NULL)) AS verdict
         FROM {db.stored(manifest, "audit_images", name)}
         LEFT JOIN (FROM {db.stored(manifest, "labels")} WHERE NOT {BY_GROUP}) USING (image_id)

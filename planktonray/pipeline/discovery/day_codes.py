@@ -1,7 +1,7 @@
-"""Every dated archive image as a short code, filed by instrument and day, for the newcomer rule.
+"""Every dated archive image as a short code, filed by site and day, for the newcomer rule.
 
-The start of each day's random order lies in a file for its month, and the rest in a file of the day's own. An
-instrument's metric is fitted to its first days, so that no code depends on how the days were batched.
+The start of each day's random order lies in a file for its month, and the rest in a file of the day's own. A
+site's metric is fitted to its first days, so that no code depends on how the days were batched.
 """
 
 from collections import defaultdict
@@ -24,7 +24,7 @@ from planktonray.store import settled
 from planktonray.store.manifest import File, Manifest, covering
 from planktonray.store.schemas import SCHEMAS
 from planktonray.store.settled import digest_of
-from planktonray.store.sql.corrections import corrected_bins, corrected_images
+from planktonray.store.sql.corrections import corrected_bins, corrected_images, environmental
 from planktonray.store.sql.database import Database, connect
 from planktonray.store.storage import Store
 from planktonray.store.writer import Writer
@@ -35,23 +35,25 @@ _METRIC_DAYS, _METRIC_IMAGES, _METRIC_VALUES = 30, 12_000, 2**26
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """One instrument's vectors of one feature set."""
+    """One site's vectors of one feature set."""
 
     store: Store
     manifest: Manifest
     feature_set: str
-    instrument: str | None
+    site: str | None
 
     @property
     def owner(self) -> str:
-        return f"{self.feature_set} {self.instrument or ''}"
+        return f"{self.feature_set} {self.site or ''}"
 
 
 def _define_sources(db: Database, manifest: Manifest, feature_set: str) -> None:
     corrections = db.stored(manifest, "corrections")
-    singles = corrected_images(db.stored(manifest, "features", feature_set, raw=False), corrections, keep_skipped=False)
+    singles = environmental(db.stored(manifest, "features", feature_set, raw=False), corrections)
+    singles = corrected_images(singles, corrections, keep_skipped=False)
+    bins = corrected_bins(db.stored(manifest, "bins"), corrections)
     db.define(
-        bins=f"(FROM {corrected_bins(db.stored(manifest, 'bins'), corrections)} WHERE status IN ('done', 'empty'))",
+        bins=f"(FROM {bins} WHERE environmental AND status IN ('done', 'empty'))",
         singles=f"(FROM {singles} WHERE archive AND time IS NOT NULL)",
     )
 
@@ -61,21 +63,21 @@ def sampled_days(store: Store, manifest: Manifest, feature_set: str) -> list[Row
     with connect(store) as db:
         _define_sources(db, manifest, feature_set)
         return db.rows(
-            """SELECT instrument, time::DATE AS day, sum(md5_number_lower(name)::HUGEINT)::VARCHAR AS state,
+            """SELECT site, time::DATE AS day, sum(md5_number_lower(name)::HUGEINT)::VARCHAR AS state,
                       sum(images)::BIGINT AS images, sum(images) FILTER (ml_analyzed IS NOT NULL)
                           / sum(ml_analyzed::DECIMAL(24, 12))::DOUBLE AS per_ml
-               FROM (SELECT instrument, time, concat(bin_id, digest) AS name, images, ml_analyzed FROM bins
+               FROM (SELECT site, time, concat(bin_id, digest) AS name, images, ml_analyzed FROM bins
                      WHERE status = 'empty' OR list_contains(feature_sets, $features)
-                     UNION ALL SELECT instrument, time, concat(image_id, digest), 1, NULL FROM singles)
-               GROUP BY ALL HAVING sum(images) > 0 ORDER BY day, instrument""",
+                     UNION ALL SELECT site, time, concat(image_id, digest), 1, NULL FROM singles)
+               GROUP BY ALL HAVING sum(images) > 0 ORDER BY day, site""",
             features=feature_set,
         )
 
 
 def _images(series: Series, days: Sequence[date], each: int) -> tuple[pa.Table, list[File]]:
     """Up to `each` images of these days, in random order within a day, and the files that hold their vectors."""
-    own = "instrument IS NOT DISTINCT FROM $instrument AND list_contains($days, time::DATE)"
-    given: Row = {"instrument": series.instrument, "days": list(days)}
+    own = "site IS NOT DISTINCT FROM $site AND list_contains($days, time::DATE)"
+    given: Row = {"site": series.site, "days": list(days)}
     with connect(series.store) as db:
         _define_sources(db, series.manifest, series.feature_set)
         db.define(wanted=(bins := db.table(f"SELECT bin_id, time::DATE AS day FROM bins WHERE {own}", **given)))
@@ -93,7 +95,7 @@ def _images(series: Series, days: Sequence[date], each: int) -> tuple[pa.Table, 
 
 
 def refresh_metric(writer: Writer, series: Series, days: Sequence[Row]) -> bool:
-    """Returns whether it was fitted anew, which outdates all the instrument's codes."""
+    """Returns whether it was fitted anew, which outdates all the site's codes."""
     each, counted = _METRIC_IMAGES // 12, 0
     first = []
     for day in days[:_METRIC_DAYS]:

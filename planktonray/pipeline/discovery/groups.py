@@ -55,23 +55,15 @@ def assign_groups(writer: Writer, cluster: Cluster) -> None:
 
 
 def split_group(writer: Writer, cluster: Cluster, group_id: int, count: int) -> None:
-    groups, _, points = members_of(writer, cluster, [group_id], _SPLIT_IMAGES)
-    if len(points) < 2:
-        raise InputError(f"There is no group {group_id} of two images or more. The `groups` view lists them.")
-    name = str(writer.manifest.current_grouping)
-    _publish(writer, name, groups.with_groups(points, count, writer.manifest.last_group_id + 1, group_id))
-    assign_groups(writer, cluster)
-
-
-def members_of(writer: Writer, cluster: Cluster, ids: list[int], each: int) -> tuple[Groups, pa.Table, Array]:
-    """The current groups, and the rows and points of up to `each` members of these."""
     if (name := writer.manifest.current_grouping) is None:
         raise InputError("The store has no groups yet. `planktonray discover` makes them.")
     groups, feature_set = load_groups(writer.store, writer.manifest, name), writer.manifest.groupings[name].feature_set
-    members = f"""FROM image_groups WHERE list_contains({ids}, group_id)
-                  QUALIFY row_number() OVER (PARTITION BY group_id ORDER BY md5(image_id)) <= {each}"""
-    rows, x, sizes = _sample(writer, cluster, feature_set, members, each * len(ids))
-    return groups, rows, as_points(groups.metric, x, sizes)
+    x, sizes = _sample(writer, cluster, feature_set, f"FROM image_groups WHERE group_id = {group_id}", _SPLIT_IMAGES)
+    if len(x) < 2:
+        raise InputError(f"There is no group {group_id} of two images or more. The `groups` view lists them.")
+    points = as_points(groups.metric, x, sizes)
+    _publish(writer, name, groups.with_groups(points, count, writer.manifest.last_group_id + 1, group_id))
+    assign_groups(writer, cluster)
 
 
 def load_groups(store: Store, manifest: Manifest, name: str) -> Groups:
@@ -90,24 +82,22 @@ def _candidates(of_class: str) -> str:
     return f"FROM scores WHERE class = {literal(of_class)}" if of_class else "FROM archive"
 
 
-def _sample(writer: Writer, cluster: Cluster, feature_set: str, rows: str, count: int) -> tuple[pa.Table, Array, Array]:
-    """Rows, vectors and sizes, in random order."""
+def _sample(writer: Writer, cluster: Cluster, feature_set: str, rows: str, count: int) -> tuple[Array, Array]:
+    """Vectors and sizes, in random order."""
     store, manifest = writer.store, writer.manifest
     count = min(count, _SAMPLE_VALUES // manifest.width(feature_set))
     with connect(store) as db:
         define_views(db, manifest, "scores", "image_groups")
         vectors = without_skipped(db.stored(manifest, "features", feature_set), db.stored(manifest, "corrections"))
         db.define(archive=f"(FROM {vectors} WHERE archive)")
-        drawn = db.table(
-            f"SELECT COLUMNS('^(image_id|time|group_id)$') FROM ({rows}) ORDER BY md5(image_id) LIMIT {count}"
-        )
+        drawn = db.table(f"SELECT image_id, time FROM ({rows}) ORDER BY md5(image_id) LIMIT {count}")
     ids, times = drawn["image_id"], filing_times(drawn)
     x, found = find_vectors(store, manifest, [feature_set], ids, times, cluster.map)
-    return drawn.filter(found), x[found], image_sizes(store, manifest, ids, times)[found]
+    return x[found], image_sizes(store, manifest, ids, times)[found]
 
 
 def _fit(writer: Writer, cluster: Cluster, feature_set: str, of_class: str, count: int | None) -> None:
-    _, x, sizes = _sample(writer, cluster, feature_set, _candidates(of_class), 3 * ANCHORS)
+    x, sizes = _sample(writer, cluster, feature_set, _candidates(of_class), 3 * ANCHORS)
     if not len(x):
         wanted_images = f"counted as {of_class}" if of_class else "in the store"
         raise InputError(f"No archive image is {wanted_images}, so there is nothing to group.")
@@ -121,7 +111,7 @@ def _fit(writer: Writer, cluster: Cluster, feature_set: str, of_class: str, coun
 
 def _grow(writer: Writer, cluster: Cluster, name: str) -> None:
     record, groups = writer.manifest.groupings[name], load_groups(writer.store, writer.manifest, name)
-    _, x, sizes = _sample(writer, cluster, record.feature_set, _candidates(name), ANCHORS)
+    x, sizes = _sample(writer, cluster, record.feature_set, _candidates(name), ANCHORS)
     _note_vectors(writer, name, writer.manifest.rows("features", record.feature_set))
     points = as_points(groups.metric, x, sizes)
     points = points[groups.are_unlike(points)] if len(points) else points

@@ -49,18 +49,18 @@ def refresh_newcomers(writer: Writer, tasks: TaskMap) -> None:
         writer.read("newcomers", name).to_pylist(),
         writer.manifest.only("features", "bins", "corrections"),
     )
-    for instrument in dict.fromkeys(row["instrument"] for row in now + before):
-        days, earlier = ([row for row in rows if row["instrument"] == instrument] for rows in (now, before))
-        series = Series(writer.store, vectors, name, instrument)
+    for site in dict.fromkeys(row["site"] for row in now + before):
+        days, earlier = ([row for row in rows if row["site"] == site] for rows in (now, before))
+        series = Series(writer.store, vectors, name, site)
         if len(days) < WINDOWS[0] + FEWEST_PAST_DAYS:
             writer.swap([file for file in writer.manifest.only(*TABLES).files if file.owner == series.owner], [])
-            findings = [row for row in findings if row["instrument"] != instrument]
+            findings = [row for row in findings if row["site"] != site]
         elif stale := _stale_days(days, earlier, refresh_metric(writer, series, days)):
             refresh_codes(writer, tasks, series, stale)
-            findings = [row for row in findings if row["instrument"] != instrument or row["day"] < min(stale)]
+            findings = [row for row in findings if row["site"] != site or row["day"] < min(stale)]
             shared = writer.store, writer.manifest.select("day_codes", series.owner), days
             for found in tasks(_judge, shared, list(_in_tasks(days, min(stale)))):
-                findings += [row | {"instrument": instrument} for row in found]
+                findings += [row | {"site": site} for row in found]
     writer.put("newcomer_days", rows_to_table("newcomer_days", now), name)
     writer.put("newcomers", rows_to_table("newcomers", sorted(findings, key=lambda row: row["day"])), name)
     writer.settle(settled.NEWCOMERS, state)

@@ -9,15 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from planktonray.arrays import unit_rows
-from planktonray.cluster.session import Cluster
 from planktonray.errors import InputError
 from planktonray.pipeline.discovery.index import FEWEST_VECTORS, load_index, search_pack
 from planktonray.pipeline.discovery.packs import file_id
 from planktonray.pipeline.feature_sets import encoder_factory
 from planktonray.pipeline.request import Selection
 from planktonray.pipeline.vectors import find_vectors, matrix, time_in
-from planktonray.pipeline.visibility import check_visible
-from planktonray.records import Array, Pixels
+from planktonray.records import Array, Pixels, TaskMap
 from planktonray.store.manifest import File, Manifest, covering
 from planktonray.store.sql.corrections import corrected_images
 from planktonray.store.sql.database import connect, literal
@@ -54,7 +52,8 @@ class _Search:
 
 def find_similar(
     store: Store,
-    cluster: Cluster,
+    manifest: Manifest,
+    tasks: TaskMap,
     feature_set: str,
     ids: Sequence[str],
     images: Sequence[Pixels],
@@ -62,7 +61,6 @@ def find_similar(
     period: Selection,
 ) -> pa.Table:
     """By the cosine to the nearest of the examples, which are stored images or pixels."""
-    manifest = store.manifest()
     corrections = store.read_all(manifest, "corrections", columns=["bin_id", "time"])
     search = _Search(
         store, _queries(store, manifest, feature_set, ids, images), count + len(ids), period, corrections.drop_null()
@@ -82,8 +80,7 @@ def find_similar(
         with ThreadPoolExecutor(_READERS) as pool:
             yield from pool.map(in_pack, packs)
         if others := [file for file in files if file_id(file) not in packed]:
-            check_visible(cluster, store)
-            yield from cluster.map(_in_vectors, search, others)
+            yield from tasks(_in_vectors, search, others)
 
     best = None
     for rows in found():

@@ -32,6 +32,9 @@ class BinRow:
     brightness: float | None = None
     y_spread: float | None = None
     settings: str | None = None
+    latitude: float | None = None
+    longitude: float | None = None
+    depth: float | None = None
 
 
 def bin_row(files: BinFiles, status: str, reason: str | None) -> BinRow:
@@ -56,7 +59,7 @@ def row_of_content(files: BinFiles, content: Bin) -> BinRow:
     status, reason = ("done", "; ".join(content.warnings) or None) if content.images else ("empty", "it holds no image")
     return replace(
         bin_row(files, status, reason),
-        **asdict(content.volume),
+        **asdict(content.volume) | content.header.position,
         images=len(content.images),
         digest=content.digest,
         brightness=content.brightness,

@@ -1,17 +1,21 @@
 """Taking an expert's labels into the store."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
+from itertools import groupby
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from planktonray.errors import InputError
 from planktonray.log import log
-from planktonray.pipeline.imports import record_import
+from planktonray.pipeline.imports import forget_imports, record_import
 from planktonray.pipeline.labels.resolve import refresh_labels
 from planktonray.pipeline.vectors import files_holding
-from planktonray.records import ANOMALY, Imported
+from planktonray.records import ANOMALY, Imported, Row
 from planktonray.sources.ids import parse_name
+from planktonray.store.inbox import Action
 from planktonray.store.schemas import rows_to_table
 from planktonray.store.settled import digest_of
 from planktonray.store.sql.database import connect
@@ -25,45 +29,87 @@ def import_labels(
 
     `origins` are by image, where they differ.
     """
-    if any(label.lower() == ANOMALY for label in labels.values()):
-        raise InputError(f"{origin} uses the label {ANOMALY!r}, which is reserved. Give the group a name of its own.")
-    rows, recorded = [], _next_time(writer)
-    for image_id, label in labels.items():
-        name = parse_name(image_id)
-        known = {"bin_id": name.bin.text, "year": name.bin.time.year} if name.bin and name.roi is not None else {}
-        own = origins[image_id] if origins else origin
-        rows.append({"image_id": image_id, "label": label, "origin": own, "recorded": recorded} | known)
-    manifest = writer.manifest
-    with connect(writer.store) as db:
-        db.define(
-            given=rows_to_table("label_imports", rows),
-            images=db.scan("images", files_holding(manifest, "images", None, labels)),
-            earlier=db.stored(manifest, "label_imports"),
-        )
-        absent = db.rows("SELECT image_id, bin_id FROM given ANTI JOIN images USING (image_id) ORDER BY ALL")
-        if strangers := [row["image_id"] for row in absent if not row["bin_id"]]:
-            raise InputError(f"{origin}: {len(strangers):,} ids, such as {strangers[0]!r}, name no image in the store.")
-        changed = db.value("""
-            SELECT count(*) FROM given
-            ANTI JOIN (SELECT image_id, arg_max(label, recorded) AS label FROM earlier GROUP BY ALL)
-            USING (image_id, label)""")
-        complete = db.table(
-            """SELECT g.* REPLACE (coalesce(i.bin_id, g.bin_id) AS bin_id, coalesce(i.year, g.year) AS year)
-               FROM given g LEFT JOIN images i ON i.image_id = g.image_id""",
-            "label_imports",
-        )
-    import_id = record_import(
-        writer,
-        "labels",
-        origin,
-        complete,
-        digest_of(sorted(labels.items()), *sorted((origins or {}).values())),
-        changed,
-    )
+    require_usable(labels.values(), origin)
+    rows, absent, changed = _label_rows(writer, labels, {**dict.fromkeys(labels, origin), **(origins or {})})
+    if strangers := [row["image_id"] for row in absent if not row["bin_id"]]:
+        raise InputError(f"{origin}: {len(strangers):,} ids, such as {strangers[0]!r}, name no image in the store.")
+    digest = digest_of(sorted(labels.items()), *sorted((origins or {}).values()))
+    import_id = record_import(writer, "labels", origin, rows, digest, changed)
     refresh_labels(writer)
     if absent:
         log.warning(f"{len(absent):,} labels are for ROIs that are not in the store. They apply once their bins are.")
     return Imported(len(labels), changed, len(absent), import_id)
+
+
+def require_usable(labels: Iterable[str], origin: str) -> None:
+    if any(label.lower() == ANOMALY for label in labels):
+        raise InputError(f"{origin} uses the label {ANOMALY!r}, which is reserved. Give the group a name of its own.")
+
+
+def import_sittings(writer: Writer, actions: Sequence[Action]) -> None:
+    """The labels of each sitting join its import, and those that were undone leave it."""
+    undone = {action.undoes for action in actions if action.undoes}
+    writer.drop(writer.manifest.select("label_imports"), "action", undone)
+    for sitting, together in groupby(
+        (one for one in actions if one.labels and one.id not in undone), lambda one: one.sitting
+    ):
+        own = list(together)
+        known = _known_images(writer, {image_id for action in own for image_id in action.labels})
+        start, rows = _next_time(writer), []
+        for number, action in enumerate(own):
+            keys = {"recorded": start + timedelta(microseconds=number), "action": action.id}
+            rows += [
+                {"image_id": one, "label": label, "origin": action.origins.get(one, sitting)} | known[one] | keys
+                for one, label in action.labels.items()
+            ]
+        _extend_import(writer, sitting, rows_to_table("label_imports", rows))
+    imports = writer.manifest.imports
+    sittings = {
+        name: writer.manifest.rows("label_imports", name) for name, one in imports.items() if one.digest == one.source
+    }
+    writer.update(imports=imports | {name: replace(imports[name], rows=count) for name, count in sittings.items()})
+    forget_imports(writer, [name for name, count in sittings.items() if not count])
+    refresh_labels(writer)
+
+
+def _extend_import(writer: Writer, sitting: str, rows: pa.Table) -> None:
+    """A sitting's name is its digest too."""
+    if name := next((name for name, one in writer.manifest.imports.items() if one.digest == sitting), None):
+        writer.put("label_imports", pa.concat_tables([writer.read("label_imports", name), rows]), name)
+    else:
+        record_import(writer, "labels", sitting, rows, sitting, len(rows))
+
+
+def _known_images(writer: Writer, ids: Collection[str]) -> dict[str, Row]:
+    """Each one's bin and year, which a ROI's id gives too, and whether it is `stored`."""
+    with connect(writer.store) as db:
+        db.define(wanted=pa.table({"image_id": pa.array(list(ids), pa.string())}))
+        images = db.scan("images", files_holding(writer.manifest, "images", None, ids))
+        rows = db.rows(f"SELECT image_id, bin_id, year, true AS stored FROM {images} SEMI JOIN wanted USING (image_id)")
+    known = {row["image_id"]: row for row in rows}
+    for image_id in (one for one in ids if one not in known):
+        name = parse_name(image_id)
+        found = name.bin if name.roi is not None else None
+        known[image_id] = {"image_id": image_id, "bin_id": found and found.text, "year": found and found.time.year}
+    return known
+
+
+def _label_rows(
+    writer: Writer, labels: Mapping[str, str], origins: Mapping[str, str]
+) -> tuple[pa.Table, list[Row], int]:
+    """Also the images that the store lacks, and how many labels differ from the last import's."""
+    known, recorded = _known_images(writer, labels), _next_time(writer)
+    rows = [
+        known[one] | {"label": label, "origin": origins[one], "recorded": recorded} for one, label in labels.items()
+    ]
+    given = rows_to_table("label_imports", rows)
+    with connect(writer.store) as db:
+        db.define(given=given, earlier=db.stored(writer.manifest, "label_imports"))
+        changed = db.value("""
+            SELECT count(*) FROM given
+            ANTI JOIN (SELECT image_id, arg_max(label, recorded) AS label FROM earlier GROUP BY ALL)
+            USING (image_id, label)""")
+    return given, [row for row in rows if "stored" not in row], changed
 
 
 def _next_time(writer: Writer) -> datetime:

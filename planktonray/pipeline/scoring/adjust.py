@@ -21,12 +21,12 @@ from planktonray.store import settled
 from planktonray.store.manifest import File
 from planktonray.store.schemas import rows_to_table
 from planktonray.store.settled import digest_of
-from planktonray.store.sql.corrections import without_skipped
+from planktonray.store.sql.corrections import FILED_YEAR, water_bodies, without_skipped
 from planktonray.store.sql.database import Database, connect
 from planktonray.store.storage import Store
 from planktonray.store.writer import Writer
 
-Key = tuple[str | None, date | None]  # instrument and day, as stored; images without a time go by their year
+Key = tuple[str | None, date | None]  # site and day, as stored; images without a time go by their year
 _FITTED_IMAGES, _TASK_IMAGES = 50_000, 400_000
 _SHOWN_CLASSES = 10
 
@@ -43,6 +43,7 @@ class _Shared:
     files: list[File]
     classes: list[str]
     corrections: list[File]
+    bodies: pa.Table  # see `water_bodies`
     exempt: Array  # classes of resized images, from which every real one differs
 
 
@@ -52,11 +53,14 @@ def adjust(writer: Writer, cluster: Cluster, name: str) -> None:
     writer.commit()  # which counts the new scores
     years = {file.year for file in writer.manifest.only("counts", "compositions").files if file.owner == name}
     found: list[Row] = []
+    corrected = _corrections_by_year(writer)
     for year in sorted(years, key=lambda year: year or 0):
-        if not settled.is_settled(writer.manifest, settled.adjusting(name, year), _inputs(writer, name, year)):
+        if not settled.is_settled(
+            writer.manifest, settled.adjusting(name, year), _inputs(writer, name, year, corrected)
+        ):
             found += _adjust_year(writer, cluster, name, year)
             writer.commit()
-            writer.settle(settled.adjusting(name, year), _inputs(writer, name, year))
+            writer.settle(settled.adjusting(name, year), _inputs(writer, name, year, corrected))
     won, reasons = Counter[str](), {row["class"]: row["reason"] for row in sorted(found, key=lambda row: row["images"])}
     for row in found:
         won[row["class"]] += row["images"]
@@ -70,9 +74,21 @@ def _of_year(writer: Writer, table: str, name: str, year: int | None) -> list[Fi
     return [file for file in writer.manifest.select(table, name) if file.year == year]
 
 
-def _inputs(writer: Writer, name: str, year: int | None) -> str:
+def _corrections_by_year(writer: Writer) -> dict[int | None, str]:
+    """A digest of those that matter here."""
+    if not writer.manifest.select("corrections"):
+        return {}
+    with connect(writer.store) as db:
+        corrections = db.stored(writer.manifest, "corrections")
+        rows = db.rows(f"""
+            SELECT {FILED_YEAR} AS year, bit_xor(md5_number(concat(bin_id, skip, body)))::VARCHAR AS state
+            FROM {corrections} LEFT JOIN {water_bodies(corrections)} USING (bin_id) GROUP BY ALL""")
+    return {row["year"]: row["state"] for row in rows}
+
+
+def _inputs(writer: Writer, name: str, year: int | None, corrected: dict[int | None, str]) -> str:
     files = [file for table in ("counts", "compositions") for file in _of_year(writer, table, name, year)]
-    return digest_of([file.path for file in (*files, *writer.manifest.select("corrections"))])
+    return digest_of([file.path for file in files], corrected.get(year))
 
 
 def _adjust_year(writer: Writer, cluster: Cluster, name: str, year: int | None) -> list[Row]:
@@ -81,9 +97,13 @@ def _adjust_year(writer: Writer, cluster: Cluster, name: str, year: int | None) 
     with connect(store) as db:
         counts = _unskipped(db, "counts", _of_year(writer, "counts", name, year), writer.manifest.select("corrections"))
         days = db.rows(f"""
-            SELECT instrument, time::DATE AS day, sum(predicted)::BIGINT AS images, sum(unadjusted) > 0 AS has_new,
+            SELECT site, time::DATE AS day, min(instrument) AS instrument, sum(predicted)::BIGINT AS images,
+                   sum(unadjusted) > 0 AS has_new,
                    sum(md5_number_lower(concat(bin_id, class)) * predicted::HUGEINT)::VARCHAR AS state
-            FROM {counts} GROUP BY ALL ORDER BY day, instrument""")
+            FROM {counts} GROUP BY ALL ORDER BY day, site""")
+        bodies = db.table(
+            f"FROM {water_bodies(db.stored(writer.manifest, 'corrections'))} SEMI JOIN {counts} USING (bin_id)"
+        )
     now = {_key(row): row for row in days}
     stored = {
         _key(row): row for row in store.read("compositions", _of_year(writer, "compositions", name, year)).to_pylist()
@@ -94,7 +114,12 @@ def _adjust_year(writer: Writer, cluster: Cluster, name: str, year: int | None) 
     bank = load_bank(store, writer.manifest, name)
     exempt = bank.sizes.resized if bank.sizes else np.zeros(len(bank.model.classes), bool)
     shared = _Shared(
-        store, _of_year(writer, "scores", name, year), bank.model.classes, writer.manifest.select("corrections"), exempt
+        store,
+        _of_year(writer, "scores", name, year),
+        bank.model.classes,
+        writer.manifest.select("corrections"),
+        bodies,
+        exempt,
     )
     check_visible(cluster, store)
     groups = list(_in_tasks({key: row["images"] for key, row in now.items() if key not in kept}))
@@ -114,11 +139,14 @@ def _adjust_year(writer: Writer, cluster: Cluster, name: str, year: int | None) 
 
 def _unskipped(db: Database, table: str, files: list[File], corrections: list[File]) -> str:
     """A bin of beads or bubbles says nothing about its day's water."""
-    return without_skipped(db.scan(table, files), db.scan("corrections", corrections))
+    corrected = db.scan("corrections", corrections)
+    return f"""(SELECT *, coalesce(body, instrument) AS site
+                FROM {without_skipped(db.scan(table, files), corrected)}
+                LEFT JOIN {water_bodies(corrected)} USING (bin_id))"""
 
 
 def _key(row: Row) -> Key:
-    return row["instrument"], row["day"]
+    return row["site"], row["day"]
 
 
 def _in_tasks(images: Mapping[Key, int]) -> Iterator[list[Key]]:
@@ -143,13 +171,11 @@ def _holding(files: Sequence[File], keys: Sequence[Key]) -> list[File]:
     return list(filter(holds, files))
 
 
-def by_day(rows: pa.Table) -> Iterator[tuple[Key, Array]]:
+def by_day(rows: pa.Table, sites: pa.ChunkedArray) -> Iterator[tuple[Key, Array]]:
     """The numbers of each day's rows."""
-    keys = pa.table(
-        {"instrument": rows["instrument"], "day": rows["time"].cast(pa.date32()), "row": np.arange(len(rows))}
-    )
-    groups = keys.group_by(["instrument", "day"], use_threads=False).aggregate([("row", "list")])
-    for key, numbers in zip(groups.select(["instrument", "day"]).to_pylist(), groups["row_list"], strict=True):
+    keys = pa.table({"site": sites, "day": rows["time"].cast(pa.date32()), "row": np.arange(len(rows))})
+    groups = keys.group_by(["site", "day"], use_threads=False).aggregate([("row", "list")])
+    for key, numbers in zip(groups.select(["site", "day"]).to_pylist(), groups["row_list"], strict=True):
         yield _key(key), numbers.values.to_numpy()
 
 
@@ -157,11 +183,11 @@ def _fit_days(shared: _Shared, keys: list[Key]) -> dict[Key, _DayFit]:
     days = sorted({day for _, day in keys if day})
     with connect(shared.store) as db:
         rows = db.table(
-            f"""SELECT instrument, time, nearest_class, score, coalesce(size_deviation, 0) AS size_deviation, evidence
+            f"""SELECT site, time, nearest_class, score, coalesce(size_deviation, 0) AS size_deviation, evidence
                 FROM {_unskipped(db, "scores", _holding(shared.files, keys), shared.corrections)}
                 WHERE time >= $first AND time < $end AND list_contains($days::DATE[], time::DATE)
                       OR $undated AND time IS NULL
-                QUALIFY row_number() OVER (PARTITION BY instrument, time::DATE ORDER BY md5(image_id))
+                QUALIFY row_number() OVER (PARTITION BY site, time::DATE ORDER BY md5(image_id))
                         <= {_FITTED_IMAGES}
                 ORDER BY image_id""",
             days=days,
@@ -172,7 +198,7 @@ def _fit_days(shared: _Shared, keys: list[Key]) -> dict[Key, _DayFit]:
     evidence, nearest = byte_matrix(rows["evidence"], len(shared.classes)), _nearest(rows, shared.classes)
     margins, deviations = rows["score"].to_numpy(), rows["size_deviation"].to_numpy()
     fits = {}
-    for key, own in by_day(rows):
+    for key, own in by_day(rows, rows["site"]):
         if key in keys:
             accepted = margins[own] >= 0
             weights = day_weights(evidence[own[accepted]])
@@ -194,7 +220,8 @@ def _apply(given: tuple[_Shared, dict[Key, _DayFit]], file: File) -> list[File]:
         evidence, margins = byte_matrix(rows["evidence"], len(shared.classes)), rows["score"].to_numpy()
         estimates = pc.index_in(rows["estimate"], names).fill_null(-1).to_numpy().copy()
         chances = rows["probability"].to_numpy().copy()
-        for key, own in by_day(rows):
+        bodies = shared.bodies["body"].take(pc.index_in(rows["bin_id"], shared.bodies["bin_id"]))
+        for key, own in by_day(rows, pc.coalesce(bodies, rows["instrument"])):
             if fit := fits.get(key):
                 every = probabilities(evidence[own], fit.weights)
                 is_mismatched = np.isin(every.argmax(1), [one.index for one in fit.mismatches])

@@ -6,20 +6,19 @@ from itertools import count
 import numpy as np
 import pyarrow.compute as pc
 
-from planktonray import defaults
 from planktonray.cluster.session import Cluster
 from planktonray.cluster.sizing import Resources
 from planktonray.errors import InputError
 from planktonray.features.recipes import members
 from planktonray.log import log
 from planktonray.pipeline.alerts.stage import update_alerts
-from planktonray.pipeline.banks import load_bank, make_current
+from planktonray.pipeline.banks import make_current
 from planktonray.pipeline.extract.stage import extract
 from planktonray.pipeline.feature_sets import find_feature_set
 from planktonray.pipeline.inventory.sync import with_known_sources
-from planktonray.pipeline.labels.sampling import LabelSample, draw_labels, gather
 from planktonray.pipeline.request import Request
 from planktonray.pipeline.scoring.stage import score
+from planktonray.pipeline.training.comparison import compare_by_class, held_out_images, predictions
 from planktonray.pipeline.training.evaluate import EvaluationConfig, across_years
 from planktonray.pipeline.training.train import Training, plan_training, train, training_of
 from planktonray.pipeline.training.tune import TunePlan, tune
@@ -48,7 +47,7 @@ class Comparison:
 @dataclass(frozen=True)
 class Retraining:
     candidate: str
-    current: str  # afterwards
+    current: str | None  # afterwards
     comparison: Comparison | None  # None if there was nothing to compare with
     scored: int
     across_years: list[Row]  # empty if the labels span less than two years, or are too few
@@ -61,6 +60,7 @@ class RetrainPlan:
     tune: bool
     epochs: float | None
     minutes: float
+    adopt: bool = True  # False leaves the choice to the user
 
 
 def retrain(writer: Writer, cluster: Cluster, plan: RetrainPlan) -> Retraining:
@@ -80,8 +80,10 @@ def retrain(writer: Writer, cluster: Cluster, plan: RetrainPlan) -> Retraining:
         extract(writer, cluster, name, Request())
     candidate = current = train(writer, cluster, training)
     comparison = None
+    if not plan.adopt:
+        return _propose(writer, before, candidate)
     if before and before != candidate:
-        comparison = compare(writer, cluster, [before, candidate])
+        comparison = compare(writer, [before, candidate])
         current = candidate if comparison.favours(candidate, before) else before
     if current == candidate and feature_set != old_set:
         extract(writer, cluster, feature_set, with_known_sources(Request(), writer.manifest))
@@ -91,6 +93,14 @@ def retrain(writer: Writer, cluster: Cluster, plan: RetrainPlan) -> Retraining:
     update_alerts(writer, cluster.map)
     writer.commit()
     return Retraining(candidate, current, comparison, scored, _across_years(writer, cluster, training))
+
+
+def _propose(writer: Writer, current: str | None, candidate: str) -> Retraining:
+    if candidate != current:
+        compare_by_class(writer, candidate, current)
+        if current:
+            make_current(writer, current, rejected=candidate)  # so that `run` leaves the choice open
+    return Retraining(candidate, current, None, 0, [])
 
 
 def _candidate_features(writer: Writer, cluster: Cluster, plan: RetrainPlan, old: Training | None) -> str:
@@ -127,26 +137,17 @@ def _next_tuning(manifest: Manifest, feature_set: str, epochs: float | None, min
     return TunePlan(name, base, weights, epochs=epochs, minutes=minutes, reuse=True)
 
 
-def compare(writer: Writer, cluster: Cluster, banks: list[str]) -> Comparison:
+def compare(writer: Writer, banks: list[str]) -> Comparison:
     """On test images, which no bank is ever fitted to: those of the latest years that have enough."""
-    store, manifest = writer.store, writer.manifest
-    sets = {name: manifest.banks[name].feature_set for name in banks}
-    rows = draw_labels(store, manifest, list(sets.values()), defaults.MAX_PER_CLASS, by_year=True).rows
-    rows = rows.filter(pc.field("split") == "test")
+    rows = held_out_images(writer, banks)
     if not len(rows):
         raise InputError("No labelled image is a test image, so two banks cannot be compared.")
     latest_first = np.sort(rows["year"].drop_null().to_numpy())[::-1]
     year = int(latest_first[FEWEST_TEST_IMAGES - 1]) if len(latest_first) >= FEWEST_TEST_IMAGES else None
     if year:
         rows = rows.filter(pc.field("year") >= year)
-    sensitivity = {}
-    for name in banks:
-        bank, sample = (
-            load_bank(store, manifest, name),
-            gather(store, manifest, cluster, sets[name], LabelSample(rows, [])),
-        )
-        found = bank.predict(sample.x, sample.sizes_of(np.arange(len(sample.y))))
-        nearest, margin = found.nearest, found.margins
-        right = (np.array(bank.model.classes)[nearest] == np.array(sample.classes)[sample.y]) & (margin >= 0)
-        sensitivity[name] = float(np.mean(np.bincount(sample.y, right) / np.bincount(sample.y)))
-    return Comparison(year, len(rows), sensitivity)
+    y = pc.index_in(rows["label"], rows["label"].unique()).to_numpy()
+    right = {name: predictions(writer, name, rows) == rows["label"].to_numpy() for name in banks}
+    return Comparison(
+        year, len(rows), {name: float(np.mean(np.bincount(y, right[name]) / np.bincount(y))) for name in banks}
+    )

@@ -27,6 +27,7 @@ _OF_A_BANK = (
     "compositions",
     "mismatches",
     "confusions",
+    "comparisons",
     "alerts",
     "newcomer_images",
     "day_summaries",

@@ -1,6 +1,7 @@
 """The `.adc` file: one line per ROI, with its place in the frame and in the `.roi` file."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from operator import itemgetter
 
@@ -28,7 +29,8 @@ class Adc:
         return (self.columns["width"] > 0) & (self.columns["height"] > 0)
 
 
-def parse_adc(data: bytes, old_style: bool) -> Adc:
+def parse_adc(data: bytes, old_style: bool, only: Collection[int] | None = None) -> Adc:
+    """Lines whose numbers are not in `only` count as bad, unread."""
     if data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n") > MAX_LINES:
         raise UnreadableError(f"the .adc file has more than {MAX_LINES:,} lines")
     lines = data.removeprefix(b"\xef\xbb\xbf").rstrip().splitlines()
@@ -37,9 +39,9 @@ def parse_adc(data: bytes, old_style: bool) -> Adc:
     wanted = _OLD_COLUMNS if old_style else _NEW_COLUMNS | (_CLOCK_COLUMNS if length >= 24 else {})
     pick = itemgetter(*wanted.values())
     table = np.full((len(lines), len(wanted)), np.nan)
-    for row, line in enumerate(lines):
+    for row in range(len(lines)) if only is None else (number - 1 for number in only if 0 < number <= len(lines)):
         try:
-            table[row] = tuple(map(float, pick(line.split(b",", _MOST_COLUMNS))))
+            table[row] = tuple(map(float, pick(lines[row].split(b",", _MOST_COLUMNS))))
         except (ValueError, IndexError):
             continue  # stays NaN, and is reported below
     whole = table[:, :6]  # trigger and geometry

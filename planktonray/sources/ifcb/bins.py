@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,9 +56,11 @@ def read_bin(files: BinFiles, reader: Reader) -> Bin:
     return parse_bin(files.id, hdr, adc, roi)
 
 
-def read_rois(files: BinFiles, numbers: Iterable[int], reader: Reader) -> dict[int, Pixels]:
+def read_rois(files: BinFiles, numbers: Collection[int], reader: Reader) -> dict[int, Pixels]:
     """Some of a bin's images, without reading the whole `.roi` file."""
-    crops = _Crops.of(parse_adc(reader.read(files.adc, MAX_BYTES["adc"]), files.id.old_style), files.id.old_style)
+    stitched = files.id.old_style  # so that other lines matter too
+    adc = parse_adc(reader.read(files.adc, MAX_BYTES["adc"]), stitched, None if stitched else numbers)
+    crops = _Crops.of(adc, stitched)
     with os_errors(), reader.open(files.roi) as file:
 
         def crop(index: int) -> Pixels:

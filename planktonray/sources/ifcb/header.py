@@ -4,6 +4,7 @@ import csv
 import math
 import re
 from dataclasses import dataclass
+from typing import Any
 
 # Settings that alter what gets imaged, under one name for all header variants.
 _SETTINGS = {
@@ -42,6 +43,17 @@ class Header:
     def is_bead_run(self) -> bool:
         kinds = self.values.get("sampletype", "") + self.values.get("runtype", "")
         return self.flag("runbeads") or "bead" in kinds.lower()
+
+    @property
+    def position(self) -> dict[str, Any]:
+        """A receiver with no fix writes zeros."""
+        latitude, longitude = (
+            self.number(name) or self.number(f"gps{name}") or 0 for name in ("latitude", "longitude")
+        )
+        has_fix = (latitude or longitude) and abs(latitude) <= 90 and abs(longitude) <= 360
+        depth = self.number("depth")
+        place = {"latitude": latitude, "longitude": longitude} if has_fix else {}
+        return {**place, "depth": depth if depth is not None and abs(depth) < 12_000 else None}
 
     @property
     def settings(self) -> dict[str, float]:

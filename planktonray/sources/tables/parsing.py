@@ -17,8 +17,8 @@ BLANKS = {"", "na", "n/a", "#n/a", "#na", "<na>", "nan", "null", "none", "-"}
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#NV|Err:\d+")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
 _NUMERIC_DATE = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(?:\d{4}|\d{2})(?!\d)")
-_FLAGS = dict.fromkeys(("1", "1.0", "true", "yes", "y", "x"), True) | dict.fromkeys(
-    ("0", "0.0", "false", "no", "n"), False
+_FLAGS = dict.fromkeys(("1", "1.0", "true", "t", "yes", "y", "x", "skip"), True) | dict.fromkeys(
+    ("0", "0.0", "false", "f", "no", "n", "noskip"), False
 )
 
 
@@ -28,6 +28,7 @@ class Table:
     lines: list[int]
     columns: dict[str, list[str]]
     separator: str
+    unused: list[str]  # the names of the other columns
 
     def fault(self, row: int, column: str, problem: str) -> InputError:
         return InputError(f"{self.source}, line {self.lines[row]}: {column} {self.columns[column][row]!r} {problem}.")
@@ -165,16 +166,15 @@ def parse_table(
         for skipped in range(1, _HEADER_WITHIN):
             line = stream.readline(2**20)
             for separator in ",;\t|":
-                header = [
-                    _key(name) for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                ]
+                names = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+                header = list(map(_key, names))
                 places = {
                     column: found[0]
                     for column, aliases in {**required, **optional}.items()
                     if (found := [header.index(_key(name)) for name in (column, *aliases) if _key(name) in header])
                 }
                 if set(required) <= set(places) and (len(header) > 1 or separator == "|"):
-                    return _body(stream, source, skipped, separator, header, places)
+                    return _body(stream, source, skipped, separator, names, places)
     except csv.Error as error:
         raise InputError(f"{source} is not a well-formed table: {error}.") from None
     raise InputError(f"{source} has no header row with the columns {', '.join(required)}.")
@@ -185,11 +185,13 @@ def _key(name: str) -> str:
 
 
 def _body(
-    stream: io.StringIO, source: str, skipped: int, separator: str, header: list[str], places: dict[str, int]
+    stream: io.StringIO, source: str, skipped: int, separator: str, names: list[str], places: dict[str, int]
 ) -> Table:
+    header = list(map(_key, names))
+    unused = [name.strip() for place, name in enumerate(names) if header[place] and place not in places.values()]
     if twice := [column for column, place in places.items() if header.count(header[place]) > 1]:
         raise InputError(f"{source} has two columns named {twice[0]}.")
-    table = Table(source, [], {column: [] for column in places}, separator)
+    table = Table(source, [], {column: [] for column in places}, separator, unused)
     reader = csv.reader(stream, delimiter=separator, skipinitialspace=separator != "\t", strict=True)
     first = next(iter(places.values()))
     for cells in reader:

@@ -1,19 +1,36 @@
 """A table of classes to watch, with their limits."""
 
 from planktonray.errors import InputError
+from planktonray.records import Level
 from planktonray.sources.files.layout import clean_label
 from planktonray.sources.tables.parsing import read_table
 
+_LIMITS = {
+    "per_ml": ["limit", "limit_per_ml", "images_per_ml"],
+    "per_l": ["per_litre", "per_liter", "limit_per_l", "images_per_l"],
+    "cells_per_ml": ["cells/mL"],
+    "cells_per_l": ["cells_per_litre", "cells_per_liter", "cells/L"],
+}
+_OPTIONAL = {"level": ["level_name", "name"], "cells_per_image": ["cells", "cells_an_image", "cells/image"]}
 
-def read_watch_list(location: str) -> dict[str, float]:
-    """Class to limit in images per mL."""
-    limits = {"per_ml": ["limit", "limit_per_ml"], "per_l": ["per_litre", "per_liter", "limit_per_l"]}
-    table = read_table(location, {"class": ["taxon", "label", "species"]}, limits)
-    if len(given := [column for column in limits if column in table.columns]) != 1:
-        raise InputError(f"{location} needs one column of limits, named per_ml or per_l.")
-    watched = {}
-    for row, (name, limit) in enumerate(zip(table.names("class"), table.numbers(given[0]), strict=True)):
-        if not name or limit is None or limit < 0:
-            raise table.fault(row, given[0] if name else "class", "is missing or negative")
-        watched[clean_label(name)] = limit / 1000 if given == ["per_l"] else limit
-    return watched
+
+def read_watch_list(location: str) -> list[Level]:
+    table = read_table(location, {"class": ["taxon", "label", "species"]}, _LIMITS | _OPTIONAL)
+    if len(given := [column for column in _LIMITS if column in table.columns]) != 1:
+        raise InputError(f"{location} needs one column of limits, named {', '.join(_LIMITS)}.")
+    (unit,), taxa = given, [clean_label(name or "") for name in table.names("class")]
+    cells: dict[str, float] = {}
+    for row, (taxon, count) in enumerate(zip(taxa, table.numbers("cells_per_image"), strict=True)):
+        if count is not None and (count <= 0 or cells.setdefault(taxon.lower(), count) != count):
+            raise table.fault(row, "cells_per_image", "is not above 0, or differs from another row of its class")
+    levels: dict[tuple[str, object], Level] = {}
+    for row, (taxon, name, limit) in enumerate(zip(taxa, table.names("level"), table.numbers(unit), strict=True)):
+        if not taxon or limit is None or limit < 0:
+            raise table.fault(row, unit if taxon else "class", "is missing or negative")
+        each = cells.get(taxon.lower(), 1 if unit.startswith("cells") else None)
+        level = Level(
+            taxon, limit / (1000 if unit.endswith("_l") else 1) / (each or 1), name and clean_label(name), each
+        )
+        if levels.setdefault((taxon.lower(), name.lower() if name else limit), level).per_ml != level.per_ml:
+            raise table.fault(row, "level", "occurs twice for its class, with different limits")
+    return list(levels.values())

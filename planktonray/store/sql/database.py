@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from planktonray.errors import REPAIR_ADVICE, StoreError
 from planktonray.store.manifest import File, Manifest
-from planktonray.store.schemas import SCHEMAS
+from planktonray.store.schemas import BY_SITE, SCHEMAS
 from planktonray.store.storage import Store, lacks_columns, new_id
 
 _SQL_TYPES = {
@@ -27,6 +27,7 @@ _SQL_TYPES = {
     "timestamp[us]": "TIMESTAMP",
     "date32[day]": "DATE",
     "list<item: string>": "VARCHAR[]",
+    "list<item: int32>": "INTEGER[]",
     "list<item: double>": "DOUBLE[]",
     "list<item: halffloat>": "FLOAT[]",
 }
@@ -61,9 +62,12 @@ class Database:
         """SQL text that reads these files."""
         if not files:
             return no_rows(table)
-        if old := [file for file in files if lacks_columns(file)]:
-            new = self.scan(table, [file for file in files if not lacks_columns(file)])
-            return f"(FROM {new} UNION ALL BY NAME FROM {self._read(old)})"
+        if formats := sorted({file.format for file in files if lacks_columns(file)}):
+            site = ", instrument AS site" if table in BY_SITE else ""
+            parts = [f"FROM {self.scan(table, [file for file in files if not lacks_columns(file)])}"]
+            parts += [f"SELECT *{site} FROM {self._read([f for f in files if f.format == old])}" for old in formats]
+            columns = ", ".join(map(identifier, SCHEMAS[table].names))
+            return f"(SELECT {columns} FROM ({' UNION ALL BY NAME '.join(parts)}))"
         return self._read(files)
 
     def _read(self, files: Sequence[File]) -> str:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from planktonray.errors import InputError
 from planktonray.store.manifest import Manifest
 from planktonray.store.sql.database import Database, connect, is_damage
+from planktonray.store.sql.rollups import moved_years
 from planktonray.store.sql.views import VIEWS, view_files, view_sql
 from planktonray.store.storage import Store
 
@@ -18,8 +19,7 @@ _WITH_VERDICTS = ("scores", "all_scores")
 
 
 @contextmanager
-def select(store: Store, sql: str) -> Iterator[pa.RecordBatchReader]:
-    manifest = store.manifest()
+def select(store: Store, manifest: Manifest, sql: str) -> Iterator[pa.RecordBatchReader]:
     with connect(store, memory_limit=None) as db:
         try:
             # DuckDB's own confinement still lets COPY overwrite a file of the store.
@@ -54,8 +54,10 @@ def _needs(db: Database, manifest: Manifest, views: list[str], sql: str) -> tupl
     bounds. The optimiser removes those that contradict the query's filters, and the columns that it does not use.
     """
     stored = {view: {file.year for file in view_files(manifest, view)} for view in views}
-    if manifest.select("corrections"):  # a bin's corrected time need not lie in its file's year
-        stored = {view: years if view == "populations" else set() for view, years in stored.items()}
+    if "samples" in stored:  # a year may hold only empty bins
+        stored["samples"] |= {file.year for file in manifest.select("bins")}
+    moves = moved_years(db, manifest)
+    stored = {view: years | {year for _, year in moves if any(years)} for view, years in stored.items()}
     if all(len(years) < 2 for years in stored.values()) and not set(views) & set(_WITH_VERDICTS):
         return {}, True
     for view, years in stored.items():
@@ -68,6 +70,8 @@ def _needs(db: Database, manifest: Manifest, views: list[str], sql: str) -> tupl
         for view, years in stored.items()
         if years
     }
+    for years in years_read.values():  # a bin's corrected time need not lie in its file's year
+        years |= {filed for filed, year in moves if year in years}
     return years_read, "anomalies" in views or "stand_in_verdict" in plan
 
 

@@ -67,3 +67,8 @@ def summarise(store: Store, manifest: Manifest) -> Status:
         "warnings": rejects[False],
         "failures": failures,
     }
+
+
+def rejects(store: Store, manifest: Manifest, count: int = 200) -> list[Row]:
+    order = [("failed", "descending"), ("source", "ascending")]
+    return store.read_all(manifest, "rejects").sort_by(order)[:count].to_pylist()

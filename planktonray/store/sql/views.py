@@ -6,10 +6,12 @@ from datetime import date, timedelta
 from planktonray.records import ANOMALY
 from planktonray.sources.ids import parse_bin_id
 from planktonray.store.manifest import File, ImportRecord, Manifest, covering
-from planktonray.store.sql.corrections import corrected_bins, corrected_counts, corrected_images
+from planktonray.store.sql.concentrations import samples_sql
+from planktonray.store.sql.corrections import corrected_bins, corrected_counts, corrected_images, environmental
 from planktonray.store.sql.database import Database, literal, no_rows, text_table
 from planktonray.store.sql.groups import group_populations_sql, groups_sql
-from planktonray.store.sql.rollups import counts_sql, populations_sql
+from planktonray.store.sql.rollups import counts_sql, daily_sql
+from planktonray.store.sql.units import class_table, with_micrometres
 from planktonray.store.sql.verdicts import BY_GROUP, verdicts, with_verdicts
 from planktonray.store.upgrade import imports_of, is_outdated
 
@@ -25,6 +27,9 @@ VIEWS = {
     "anomalies": "scores",
     "counts": "counts",
     "populations": "populations",
+    "samples": "counts",
+    "sizes": "sizes",
+    "classes": "classes",
     "alerts": "alerts",
     "evaluations": "evaluations",
     "rejects": "rejects",
@@ -33,18 +38,19 @@ VIEWS = {
     "audit_images": "audit_images",
     "abundances": "abundances",
     "confusions": "confusions",
+    "comparisons": "comparisons",
     "image_groups": "image_groups",
     "groups": "image_groups",
     "group_populations": "image_groups",
     "newcomer_images": "newcomer_images",
 }
-_BOOKKEEPING = {"rejects": "stamp", "alerts": "announced", "audit_images": "stratum, predicted_class"}
+_BOOKKEEPING = {"rejects": "stamp", "audit_images": "stratum, predicted_class"}
 
 
 def view_files(manifest: Manifest, view: str) -> list[File]:
     if VIEWS[view] == "image_groups":
         return [file for file in manifest.select("image_groups") if file.owner == manifest.current_grouping]
-    current_only = view in ("scores", "anomalies", "counts", "mismatches", "newcomer_images")
+    current_only = view in ("scores", "anomalies", "counts", "samples", "mismatches", "newcomer_images")
     return manifest.select(VIEWS[view], (manifest.current_bank or "") if current_only else None)
 
 
@@ -58,16 +64,20 @@ def view_sql(
 
     def scores(bank: str | None) -> str:
         rows = _corrected(db, manifest, scan("scores", manifest.select("scores", bank or "")), keep_skipped=False)
-        return f"""(SELECT * EXCLUDE (estimate, probability, size_deviation, evidence),
-                           if(verified, 1, probability) AS probability
+        return f"""(SELECT * EXCLUDE (estimate, probability, size_deviation, evidence, site),
+                           if(verified, 1, probability) AS probability, site
                     FROM {with_verdicts(rows, verdicts(db, manifest, bank) if join_verdicts else None)})"""
 
+    if view == "classes":
+        return class_table(manifest)
     rows, corrections = scan(VIEWS[view], view_files(manifest, view)), db.stored(manifest, "corrections")
     match view:
         case "bins":
             return _bins(corrected_bins(rows, corrections), db.stored(manifest, "rejects"))
         case "images":
             return _corrected(db, manifest, rows, keep_skipped=True)
+        case "sizes":
+            return _corrected(db, manifest, with_micrometres(manifest, rows), keep_skipped=True)
         case "features":
             return f"(SELECT * EXCLUDE (archive, digest) FROM {_corrected(db, manifest, rows, keep_skipped=True)})"
         case "scores":
@@ -80,10 +90,13 @@ def view_sql(
                         WHERE s.class = '{ANOMALY}')"""
         case "counts":
             counts = corrected_counts(_recounted(db, manifest) or rows, corrections)
-            return f"(SELECT * EXCLUDE (predicted, verified, unadjusted, raw) FROM {counts} WHERE images > 0)"
+            return f"(SELECT bin_id, time, instrument, bank, class, images, year, site FROM {counts} WHERE images > 0)"
         case "populations" if recounted := _recounted(db, manifest):
-            bins, classes = db.stored(manifest, "bins"), manifest.banks[str(manifest.current_bank)].classes
-            return populations_sql(corrected_bins(bins, corrections), corrected_counts(recounted, corrections), classes)
+            return daily_sql(manifest, db.stored(manifest, "bins"), recounted, corrections)
+        case "samples":
+            bins = corrected_bins(scan("bins", manifest.select("bins")), corrections)
+            counts = corrected_counts(_recounted(db, manifest) or rows, corrections)
+            return samples_sql(manifest, bins, counts, db.stored(manifest, "files"))
         case "labels":
             return f"(SELECT *, {BY_GROUP} AS by_group FROM {rows})"
         case "image_groups" | "groups" | "group_populations":
@@ -107,7 +120,11 @@ def _group_view(db: Database, manifest: Manifest, view: str, rows: str) -> str:
 
 def _corrected(db: Database, manifest: Manifest, rows: str, keep_skipped: bool) -> str:
     corrections = manifest.select("corrections")
-    return corrected_images(rows, db.scan("corrections", corrections), keep_skipped) if corrections else rows
+    return (
+        corrected_images(rows, db.scan("corrections", corrections), keep_skipped)
+        if corrections
+        else f"(SELECT *, instrument AS site FROM {rows})"
+    )
 
 
 def _bins(bins: str, rejects: str) -> str:
@@ -125,7 +142,9 @@ def _recounted(db: Database, manifest: Manifest) -> str | None:
     if not is_outdated(manifest) or not manifest.current_bank:
         return None
     parts = [files for raw in (True, False) if (files := manifest.select("scores", manifest.current_bank, raw))]
-    return counts_sql(db, parts, verdicts(db, manifest, manifest.current_bank)) if parts else no_rows("counts")
+    return (
+        counts_sql(db, manifest, parts, verdicts(db, manifest, manifest.current_bank)) if parts else no_rows("counts")
+    )
 
 
 def _imports(records: dict[str, ImportRecord]) -> str:
@@ -141,19 +160,29 @@ def define_views(db: Database, manifest: Manifest, *views: str) -> None:
     db.define(**{view: view_sql(db, manifest, view) for view in views})
 
 
-def scores_between(db: Database, manifest: Manifest, bank: str, first: date, last: date) -> str:
-    """A bank's scores on these days and those between, reading no other files."""
+def files_between(
+    db: Database, manifest: Manifest, files: Sequence[File], first: date, last: date
+) -> tuple[list[File], str]:
+    """Those that can hold images of these days and the days between, and the condition that picks the images."""
     start, end = first.isoformat(), (last + timedelta(days=1)).isoformat()
-    files, corrections = manifest.select("scores", bank), manifest.select("corrections")
-    corrected = db.scan("corrections", corrections)
-    within = f"time >= '{start}' AND time < '{end}'"
-    moved_in = db.table(f"SELECT bin_id FROM {corrected} WHERE {within}")["bin_id"].to_pylist() if corrections else []
+    within, moved_in = f"time >= '{start}' AND time < '{end}'", []
+    if manifest.select("corrections"):
+        moved_in = db.table(f"SELECT bin_id FROM {db.stored(manifest, 'corrections')} WHERE {within}")[
+            "bin_id"
+        ].to_pylist()
     holding = set(covering(files, (found.time for text in moved_in if (found := parse_bin_id(text)))))
-    near = [file for file in files if file in holding or (start <= (file.last or "") and (file.first or "") < end)]
-    return f"(FROM {judged_scores(db, manifest, bank, near)} WHERE {within})"
+    return [
+        file for file in files if file in holding or (start <= (file.last or "") and (file.first or "") < end)
+    ], within
+
+
+def scores_between(db: Database, manifest: Manifest, bank: str, first: date, last: date) -> str:
+    files, within = files_between(db, manifest, manifest.select("scores", bank), first, last)
+    return f"(FROM {judged_scores(db, manifest, bank, files)} WHERE {within})"
 
 
 def judged_scores(db: Database, manifest: Manifest, bank: str, files: Sequence[File]) -> str:
-    """Every stored column of these score files, with corrections and verdicts."""
-    rows = _corrected(db, manifest, db.scan("scores", files), keep_skipped=False)
+    """Every stored column of these score files, with corrections and verdicts. Only of environmental samples."""
+    water = environmental(db.scan("scores", files), db.stored(manifest, "corrections"))
+    rows = _corrected(db, manifest, water, keep_skipped=False)
     return with_verdicts(rows, verdicts(db, manifest, bank))

@@ -1,0 +1,1 @@
+"""The review pages: a server on loopback, over one store."""

@@ -1,0 +1,47 @@
+"""From pixels to micrometres and carbon, by the pixel scales and the class table that the store keeps."""
+
+from planktonray.records import CARBON_GROUPS
+from planktonray.store.manifest import Manifest
+from planktonray.store.sql.database import literal, text_table
+
+CLASS_COLUMNS = ("class", "carbon_group", "parent", "scientific_name")
+_LARGE_DIATOM = 3000  # cubic micrometres
+
+
+def scale_sql(manifest: Manifest) -> str:
+    """Pixels per micrometre for a row's instrument and time, or null. A later setting overrides an earlier one."""
+    cases = []
+    for one in reversed(manifest.options.get("scales", [])):
+        tests = {"instrument": "instrument = {}", "since": "time >= {}", "until": "time < {}"}
+        holds = " AND ".join(test.format(literal(one[key])) for key, test in tests.items() if one[key])
+        cases.append(f"WHEN {holds or 'true'} THEN {float(one['px_per_um'])!r}::DOUBLE")
+    return f"CASE {' '.join(cases)} END" if cases else "NULL::DOUBLE"
+
+
+def with_micrometres(manifest: Manifest, sizes: str) -> str:
+    return f"""(
+        SELECT * EXCLUDE (scale), length_px / scale AS length_um, 2 * sqrt(area_px / pi()) / scale AS esd_um,
+               biovolume_px / scale ** 3 AS biovolume_um3
+        FROM (SELECT *, {scale_sql(manifest)} AS scale FROM {sizes}))"""
+
+
+def class_table(manifest: Manifest) -> str:
+    rows = manifest.options.get("classes", [])
+    return text_table({name: [row[name] for row in rows] for name in CLASS_COLUMNS})
+
+
+def has_carbon_group(manifest: Manifest, *groups: str) -> str:
+    """A condition on `class`."""
+    rows = manifest.options.get("classes", [])
+    names = [literal(row["class"].lower()) for row in rows if row["carbon_group"] in (groups or CARBON_GROUPS)]
+    return f"lower(class) IN ({', '.join(names)})" if names else "false"
+
+
+def carbon_sql(manifest: Manifest) -> str:
+    """Picograms, for a row's `class` and `biovolume_um3` (Menden-Deuer and Lessard 2000)."""
+    diatom, protist, not_living = (has_carbon_group(manifest, group) for group in CARBON_GROUPS)
+    return f"""CASE
+        WHEN {diatom} AND biovolume_um3 > {_LARGE_DIATOM} THEN pow(10, -0.933) * biovolume_um3 ** 0.881
+        WHEN {diatom} THEN pow(10, -0.541) * biovolume_um3 ** 0.811
+        WHEN {protist} THEN pow(10, -0.665) * biovolume_um3 ** 0.939
+        WHEN {not_living} THEN 0 * biovolume_um3 END"""
