@@ -1,7 +1,7 @@
 """Groups, newcomers and look-alikes: python -m benchmarks.discovery WORK_FOLDER [PART[:NUMBER]]...
 
-The parts are `groups`, `planted`, `quiet`, `busy` and `similar`. The rule for newcomers was fixed on every second
-class of 100 to 520 images and on seeds up to 1,000. The others are used here.
+The parts are `groups`, `planted`, `quiet`, `busy`, `similar` and `tuned`. The rule for newcomers was fixed on every
+second class of 100 to 520 images and on seeds up to 1,000. The others are used here.
 """
 
 import logging
@@ -16,8 +16,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 import planktonray
-from benchmarks.common import show, timed
-from benchmarks.streams import Gaussians, planktonset_vectors, write_days, write_labels
+from benchmarks.common import WITHHELD, show, timed
+from benchmarks.streams import Gaussians, planktonset_vectors, tuned_vectors, write_days, write_labels
 from planktonray.arrays import unit_rows
 from planktonray.cluster.session import Cluster
 from planktonray.pipeline.discovery.index import refresh_index
@@ -90,10 +90,11 @@ def stream(real, usable, random):
     return days
 
 
-def run_streams(work, plans, seed, with_bank):
+def run_streams(work, plans, seed, with_bank, real=None, withheld=None):
     """One instrument for each plan, which gives its newcomers' images by class. Returns the episodes."""
-    real, random, store = planktonset_vectors(work), np.random.default_rng(seed), fresh(work / "streams")
-    usable, truth = ~np.isin(real.y, candidates(real)), {}
+    real, random, store = real or planktonset_vectors(work), np.random.default_rng(seed), fresh(work / "streams")
+    withheld = withheld or candidates(real)
+    usable, truth = ~np.isin(real.y, withheld), {}
     if with_bank:  # on a third of each class's images, 100 at most, for the 43 largest of the others
         known = np.argsort(-np.bincount(real.y[usable]))[:43]
         pools = (random.permutation(np.flatnonzero(real.y == index)) for index in known)
@@ -103,7 +104,7 @@ def run_streams(work, plans, seed, with_bank):
         )
         usable[rows] = False
     for instrument, plan in enumerate(plans, 1):
-        present = usable | np.isin(real.y, list(set(candidates(real)) - set(plan)))
+        present = usable | np.isin(real.y, list(set(withheld) - set(plan)))
         days = stream(real, present, random)
         for index, count in plan.items():
             days[random.choice(np.flatnonzero(real.y == index), count, replace=False)] = random.integers(
@@ -137,11 +138,19 @@ def episodes(store, truth):
     ]
 
 
-def planted(work, seed=1001):
+def tuned(work, seed=1002):
+    """The six classes that the backbone of benchmarks.transfer, in the folder above, has never seen."""
+    frozen = planktonset_vectors(work)
+    classes = np.flatnonzero(np.isin(frozen.classes, WITHHELD)).tolist()
+    for real in (frozen, tuned_vectors(work, work.parent / "public")):
+        planted(work, seed, real, classes)
+
+
+def planted(work, seed=1001, real=None, classes=None):
     """Through `run`, with a bank. A newcomer is found if most of an episode's images are its own."""
-    classes = candidates(planktonset_vectors(work)).tolist()
+    classes = classes or candidates(planktonset_vectors(work)).tolist()
     plans = [dict.fromkeys(classes[start::3], count) for count in (50, 100) for start in range(3)]
-    found = run_streams(work, plans, seed, with_bank=True)
+    found = run_streams(work, plans, seed, True, real, classes)
     hits = {(number, index) for number, day, index in found if day >= ONSET and index in plans[number - 1]}
     counts = Counter(plans[number - 1][index] for number, index in hits)
     false = sum(index not in plans[number - 1] for number, _, index in found)

@@ -1,7 +1,7 @@
 """Stores of real vectors under new ids and dates, written through the store's own writer. They have no pixels."""
 
 import sqlite3
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -11,6 +11,7 @@ from benchmarks.planktonset import pictures, write_labelled_set
 from benchmarks.releases import releases
 from benchmarks.remembering import key_of
 from benchmarks.stores import WIDTH, extended
+from planktonray.pipeline.feature_sets import encoder_factory
 from planktonray.store.manifest import FeatureSet
 from planktonray.store.schemas import SCHEMAS, rows_to_table
 from planktonray.store.storage import Store, new_id
@@ -35,6 +36,17 @@ def planktonset_vectors(work):
         classes, y = np.unique([one.label for one in pictures()], return_inverse=True)
         np.savez(path, x=x, y=y, sizes=[one.pixels.shape[::-1] for one in pictures()], classes=classes)
     return Vectors(**np.load(path))
+
+
+def tuned_vectors(work, store):
+    """The same images under the backbone `public` of benchmarks.transfer. Zeros make up the width."""
+    frozen = planktonset_vectors(work)
+    if not (path := work / "planktonset99-public.npy").exists():
+        encoder = encoder_factory(Store(store), Store(store).manifest(), "public", None).build("cpu")
+        images = [one.pixels for one in pictures()]
+        np.save(path, np.concatenate([encoder.encode(images[at : at + 512]) for at in range(0, len(images), 512)]))
+    x = np.load(path).astype(np.float16)
+    return replace(frozen, x=np.pad(x, ((0, 0), (0, WIDTH - x.shape[1]))))
 
 
 def write_days(folder, instrument, days, first=0):

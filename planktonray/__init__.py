@@ -9,10 +9,11 @@ if TYPE_CHECKING:
     from planktonray.api.measuring import audit, evaluate, sweep
     from planktonray.api.monitoring import alerts, alerts_from_counts, answer_alerts, report
     from planktonray.api.queries import files, sql, sql_stream, status, verify
-    from planktonray.api.review import compare_banks, export, label, metadata, rank
+    from planktonray.api.review import compare_banks, export, export_tables, label, metadata, rank
     from planktonray.api.serving import review
     from planktonray.api.stages import estimate, extract, run, score, site
     from planktonray.api.training import retrain, train, tune
+    from planktonray.api.units import import_sizes, set_classes, set_scale
     from planktonray.api.upkeep import optimize, remove, repair, use_bank
     from planktonray.cluster.session import session
     from planktonray.cluster.sizing import Resources
@@ -25,10 +26,11 @@ _MODULES = {
     "api.measuring": "audit evaluate sweep",
     "api.monitoring": "alerts alerts_from_counts answer_alerts report",
     "api.queries": "files sql sql_stream status verify",
-    "api.review": "compare_banks export label metadata rank",
+    "api.review": "compare_banks export export_tables label metadata rank",
     "api.serving": "review",
     "api.stages": "estimate extract run score site",
     "api.training": "retrain train tune",
+    "api.units": "import_sizes set_classes set_scale",
     "api.upkeep": "optimize remove repair use_bank",
     "cluster.session": "session",
     "cluster.sizing": "Resources",

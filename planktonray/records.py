@@ -1,7 +1,7 @@
 """The few records that several layers share."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -38,6 +38,7 @@ class Imported:
     changed: int
     waiting: int  # rows whose bin or image the store does not hold yet; they apply once it does
     import_id: str | None = None  # which `remove` takes; None if it had no rows
+    failed: Sequence[Reject] = ()  # files of a folder that could not be read
 
 
 @dataclass(frozen=True)

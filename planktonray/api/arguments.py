@@ -35,6 +35,7 @@ class SourceOptions(TypedDict, total=False):
     skip_folders: Names | None
     resources: Resources | None
     confirm_removal: bool
+    biovolume: bool | None
 
 
 class BankOptions(TypedDict, total=False):
@@ -96,6 +97,7 @@ def request(
     skip_folders: Names | None = None,
     resources: Resources | None = None,
     confirm_removal: bool = False,
+    biovolume: bool | None = None,
 ) -> Request:
     monitored, labelled = locations(archives), locations(labels)
     sources = tuple(
@@ -116,6 +118,7 @@ def request(
         skipped,
         resources or Resources(),
         confirm_removal=confirm_removal,
+        biovolume=biovolume,
     )
 
 

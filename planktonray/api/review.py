@@ -7,13 +7,14 @@ import pyarrow as pa
 
 from planktonray import defaults
 from planktonray.api import arguments
-from planktonray.api.arguments import Locations
+from planktonray.api.arguments import Locations, Names
 from planktonray.api.queries import reading
 from planktonray.cluster.session import Cluster
-from planktonray.errors import InputError
+from planktonray.errors import InputError, require
 from planktonray.outputs.class_scores import export_class_scores
 from planktonray.outputs.exports import export_ecotaxa, export_folder, export_images
 from planktonray.outputs.rankings import rankings
+from planktonray.outputs.results import replacing, write_result
 from planktonray.pipeline.audits.results import refresh_audits
 from planktonray.pipeline.banks import find_bank
 from planktonray.pipeline.labels.imports import import_labels
@@ -22,13 +23,14 @@ from planktonray.pipeline.pixels import Archive
 from planktonray.pipeline.scoring.adjust import adjust
 from planktonray.pipeline.upkeep.inbox import holding
 from planktonray.records import Imported, Location
-from planktonray.sources.locations import absolute
+from planktonray.sources.locations import absolute, is_inside, os_errors, resolve
 from planktonray.sources.tables.label_files import read_labels
 from planktonray.sources.tables.metadata import read_metadata
 from planktonray.store.sql import query
 from planktonray.store.sql.database import connect
 from planktonray.store.sql.query import require_column
 from planktonray.store.sql.verdicts import PREDICTED
+from planktonray.store.sql.views import VIEWS
 from planktonray.store.storage import Store
 
 _ANOMALIES = "FROM anomalies ORDER BY time, image_id"
@@ -90,6 +92,28 @@ def export(
             )
         archive, target = Archive(opened, manifest, arguments.locations(archives)), export_folder(manifest, output)
         return Exported(*(export_images if form == "images" else export_ecotaxa)(selection, archive, target))
+
+
+def export_tables(store: Location, output: Location, *, views: Names = (), form: str = "parquet") -> list[str]:
+    """A file for each view, all from one commit. By default every view but `features` and `all_scores`."""
+    names = [name.lower() for name in arguments.names(views)] or [
+        v for v in VIEWS if v not in ("features", "all_scores")
+    ]
+    checks = {
+        "Tables are written as parquet or csv.": form in ("parquet", "csv"),
+        f"The views are: {', '.join(VIEWS)}.": set(names) <= set(VIEWS),
+    }
+    require(checks)
+    with reading(store) as (opened, manifest):
+        if is_inside(folder := export_folder(manifest, output), opened.location):
+            raise InputError(f"{folder} is inside the store. Export elsewhere.")
+        fs, root = resolve(folder)
+        with os_errors():
+            fs.makedirs(root, exist_ok=True)
+        for name in names:
+            with query.select(opened, manifest, f"FROM {name}") as rows, replacing(f"{folder}/{name}.{form}") as file:
+                write_result(rows, form, file)
+    return [f"{folder}/{name}.{form}" for name in names]
 
 
 def _bin_ids(selection: pa.RecordBatchReader) -> Iterator[str]:

@@ -16,7 +16,7 @@ from planktonray.log import log
 
 
 def load_app() -> Typer:
-    for module in ("stages", "training", "measuring", "discovery", "monitoring", "storage", "review"):
+    for module in ("stages", "training", "measuring", "discovery", "monitoring", "storage", "review", "units"):
         import_module(f"{__name__}.{module}")  # each adds its commands
     return app
 

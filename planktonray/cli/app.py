@@ -15,7 +15,7 @@ from typer import Option
 from planktonray.log import log
 
 if TYPE_CHECKING:
-    from planktonray.records import Reject
+    from planktonray.records import Imported, Reject
 
 EXIT_INPUTS_FAILED, EXIT_NEW_ALERT = 3, 4
 
@@ -59,9 +59,15 @@ def _root(version: Annotated[bool, Option("--version", help="Show the version.")
         raise typer.Exit
 
 
-def exit_if_failed(failed: Sequence["Reject"]) -> None:
+def named(done: "Imported") -> str:
+    return f" This is {done.import_id}." if done.import_id else ""
+
+
+def exit_if_failed(failed: Sequence["Reject"], listed: bool = True) -> None:
     if failed:
         for reject in failed[:10]:
             log.error(f"Failed: {reject.source}: {reject.reason}")
-        log.error(f"{len(failed):,} failed; the rest is committed. `status` and the rejects view list them.")
+        log.error(
+            f"{len(failed):,} failed; the rest is committed.{' `status` and the rejects view list them.' if listed else ''}"
+        )
         raise typer.Exit(EXIT_INPUTS_FAILED)

@@ -120,6 +120,7 @@ class Extraction:
     threads: Threads = None
     gpus: Gpus = None
     confirm_removal: ConfirmRemoval = False
+    biovolume: Annotated[bool | None, Option(help="Also measure each image. The store keeps the choice.")] = None
 
     def keywords(self) -> dict[str, Any]:
         """As the API takes them."""

@@ -3,7 +3,7 @@
 import sys
 import threading
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -11,15 +11,8 @@ from typer import Argument, Option
 import planktonray
 from planktonray import defaults
 from planktonray.cli import options as o
-from planktonray.cli.app import EXIT_INPUTS_FAILED, command
+from planktonray.cli.app import EXIT_INPUTS_FAILED, command, named
 from planktonray.log import log
-
-if TYPE_CHECKING:
-    from planktonray.records import Imported
-
-
-def _named(done: "Imported") -> str:
-    return f" This is {done.import_id}." if done.import_id else ""
 
 
 @command
@@ -54,17 +47,17 @@ def label(
     names: dict[int | str, str] = {text.partition("=")[0]: text.partition("=")[2] for text in group or ()}
     results = planktonray.label(store, sources) if sources else [planktonray.name_groups(store, names)]
     for source, done in zip(sources or ["By group"], results, strict=False):
-        print(f"{source}: {done.read:,} labels, of which {done.changed:,} are new or changed.{_named(done)}")
+        print(f"{source}: {done.read:,} labels, of which {done.changed:,} are new or changed.{named(done)}")
 
 
 @command
 def metadata(
     store: o.Store, table: Annotated[str, Argument(metavar="FILE", help="The Dashboard's metadata CSV.")]
 ) -> None:
-    """Import corrected times and volumes, and skip flags."""
+    """Import corrected times and volumes, skip flags, sites and what each sample is."""
     done = planktonray.metadata(store, table)
     waiting = f"{done.waiting:,} are not in the store yet"
-    print(f"{done.read:,} bins, of which {done.changed:,} changed and {waiting}.{_named(done)}")
+    print(f"{done.read:,} bins, of which {done.changed:,} changed and {waiting}.{named(done)}")
 
 
 @command
@@ -84,15 +77,22 @@ def rank(
 @command
 def export(
     store: o.Store,
-    form: Annotated[Literal["images", "ecotaxa", "h5"], Argument(metavar="images|ecotaxa|h5")],
+    form: Annotated[Literal["images", "ecotaxa", "h5", "tables"], Argument(metavar="images|ecotaxa|h5|tables")],
     output: Annotated[str, Argument(metavar="OUTPUT", help="A folder, or for ecotaxa a zip.")],
     sql: Annotated[
         str | None, Option(help="Selects image_id (default: the anomalies), or for h5 bin_id (default: all).")
     ] = None,
     bank: o.Bank = None,
     archives: o.MovedTo = None,
+    view: Annotated[list[str] | None, Option(help="For tables. Default: all but features and all_scores.")] = None,
+    file_format: Annotated[Literal["parquet", "csv"], Option("--format", help="For tables.")] = "parquet",
 ) -> None:
-    """Write image folders, an EcoTaxa archive or _class.h5 files."""
+    """Write image folders, an EcoTaxa archive, _class.h5 files or whole views."""
+    if (sql or bank) if form == "tables" else view:
+        raise typer.BadParameter("--view is for tables, and --sql and --bank for the others.")
+    if form == "tables":
+        print("\n".join(planktonray.export_tables(store, output, views=view or (), form=file_format)))
+        return
     done = planktonray.export(store, form, output, select=sql, bank=bank, archives=archives or ())
     print(f"Wrote {done.written:,} {'bins' if form == 'h5' else 'images'} to {output}.")
     if done.unread:

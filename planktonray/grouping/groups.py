@@ -118,7 +118,7 @@ def cluster(points: Array, count: int) -> Array:
     found[found >= count // 3] = -1
     rest, first = found < 0, found.max() + 1
     count = min(count - first, len(np.unique(points[rest].round(3), axis=0)))
-    sparseness = distances[rest, -1] ** 3 + 1e-3  # so that the commonest form does not take all the groups
+    sparseness = distances[rest, -1] ** 3.5 + 3e-4  # so that the commonest form does not take all the groups
     found[rest] = first + KMeans(count, max_iter=25, random_state=0).fit_predict(points[rest], sample_weight=sparseness)
     return np.argsort(-np.bincount(found), kind="stable").argsort()[found]
 

@@ -99,7 +99,9 @@ def overview(series: Series, colours: Mapping[str, str], episodes: Sequence[Aler
         total = np.sum([series.values[name] for name in others], 0)
         lines.append({"name": f"{len(others)} others", "colour": _OTHERS, "values": _rounded(total)})
     lines += [_line(series, ANOMALY, colours)] if ANOMALY in series.values else []
-    return _chart(series, lines, episodes) | {"stacked": True}
+    # Where there is an anomaly rate, the episodes that name no class are marked on that.
+    marked = [one for one in episodes if one["class"] or ANOMALY not in series.values]
+    return _chart(series, lines, marked) | {"stacked": True}
 
 
 def line_chart(
@@ -107,7 +109,8 @@ def line_chart(
 ) -> Row:
     """`intervals` are rows of `abundances`."""
     lines = [_line(series, name, colours) for name in sorted(series.values, key=str.lower)]
-    return _chart(series, lines, episodes) | {"intervals": intervals if series.measure == "per_ml" else []}
+    marked = [one for one in episodes if one["class"] in (None, *series.values)]
+    return _chart(series, lines, marked) | {"intervals": intervals if series.measure == "per_ml" else []}
 
 
 def audit_intervals(db: Database, site: str | None) -> list[Row]:

@@ -20,18 +20,33 @@ from planktonray.sources.files.images import encode_png
 from planktonray.sources.ids import parse_name
 from planktonray.sources.locations import absolute, is_inside, os_errors, resolve
 from planktonray.store.manifest import Manifest
-from planktonray.store.sql.corrections import corrected_images
+from planktonray.store.schemas import SAMPLE_FACTS, SCHEMAS
+from planktonray.store.sql.corrections import corrected_bins, corrected_images
 from planktonray.store.sql.database import connect
 from planktonray.store.sql.query import require_column
+from planktonray.store.sql.units import with_micrometres
 from planktonray.store.sql.verdicts import verdicts
 
 _BATCH = 20_000
 _ECOTAXA_TEXT = 250  # characters
+# EcoTaxa's name, and ours.
+_ECOTAXA_NUMBERS = {
+    "object_lat": "latitude",
+    "object_lon": "longitude",
+    "object_depth_min": "depth",
+    "object_depth_max": "depth",
+}
+_ECOTAXA_NUMBERS |= {
+    f"object_{name}": name for name in (*SCHEMAS["sizes"].names[5:], "length_um", "esd_um", "biovolume_um3")
+}
+_ECOTAXA_NUMBERS |= {"acq_volume_ml": "ml_analyzed"}
+_ECOTAXA_FACTS = {f"sample_{name.removeprefix('sample_')}": name for name in SAMPLE_FACTS}
 _ECOTAXA_COLUMNS = {
     **dict.fromkeys(("img_file_name", "object_id", "object_date", "object_time"), "[t]"),
     **dict.fromkeys(("object_annotation_category", "object_annotation_status"), "[t]"),
     **dict.fromkeys(("object_width", "object_height", "object_score"), "[f]"),
-    **dict.fromkeys(("sample_id", "acq_id", "acq_instrument"), "[t]"),
+    **dict.fromkeys(("sample_id", "acq_id", "acq_instrument", *_ECOTAXA_FACTS), "[t]"),
+    **dict.fromkeys(_ECOTAXA_NUMBERS, "[f]"),
 }
 
 
@@ -60,7 +75,7 @@ def _with_pixels(selection: pa.RecordBatchReader, archive: Archive, unread: list
             ids = rows.keys() - seen
             seen |= ids
             for known in _stored_facts(archive, ids):
-                rows[known["image_id"]] |= known
+                rows[known["image_id"]] |= {"verdict": known["verdict"], "stored": known}
             for image_id, pixels in archive.read(ids):
                 if isinstance(pixels, Exception):
                     unread.append(f"{image_id}: {pixels}")
@@ -73,11 +88,19 @@ def _stored_facts(archive: Archive, ids: Collection[str]) -> list[Row]:
     manifest = archive.manifest
     with connect(archive.store) as db:
         db.define(wanted=pa.table({"image_id": pa.array(list(ids), pa.string())}))
-        images = db.scan("images", files_holding(manifest, "images", None, ids))
+        images, sizes, bins = (
+            db.scan(table, files_holding(manifest, table, None, ids)) for table in ("images", "sizes", "bins")
+        )
+        corrections, place = db.stored(manifest, "corrections"), ("latitude", "longitude", "depth")
         return db.rows(f"""
-            SELECT image_id, time AS stored_time, verdict FROM wanted
-            LEFT JOIN {corrected_images(images, db.stored(manifest, "corrections"), True)} USING (image_id)
-            LEFT JOIN {verdicts(db, manifest, manifest.current_bank)} USING (image_id)""")
+            SELECT image_id, i.time, i.bin_id, verdict, i.site, cruise, b.cast, niskin, sample_type, ml_analyzed,
+                   {", ".join(f"coalesce(b.{name}, f.{name}) AS {name}" for name in place)},
+                   s.* EXCLUDE (image_id, bin_id, time, year, instrument)
+            FROM wanted LEFT JOIN {corrected_images(images, corrections, True)} i USING (image_id)
+            LEFT JOIN {verdicts(db, manifest, manifest.current_bank)} USING (image_id)
+            LEFT JOIN {with_micrometres(manifest, sizes)} s USING (image_id)
+            LEFT JOIN (SELECT DISTINCT ON (image_id) * FROM {db.stored(manifest, "files")}) f USING (image_id)
+            LEFT JOIN {corrected_bins(bins, corrections)} b ON b.bin_id = i.bin_id""")
 
 
 def _class_of(row: Row) -> tuple[str | None, bool]:
@@ -121,15 +144,16 @@ def export_ecotaxa(selection: pa.RecordBatchReader, archive: Archive, location: 
 
 
 def _ecotaxa_row(row: Row, file: str, shape: Sequence[int]) -> list[Any]:
-    facts = parse_name(row["image_id"])
-    time = row["time"] if isinstance(row.get("time"), datetime) else row["stored_time"]
+    time = row["time"] if isinstance(row.get("time"), datetime) else row["stored"]["time"]
     name, labelled = _class_of(row)
     name = None if name == ANOMALY or len(name or "") > _ECOTAXA_TEXT else name
-    sample = row.get("bin_id") or (facts.bin.text if facts.bin else "images")
+    sample = row["stored"]["bin_id"] or "images"
     return [
         *(file, row["image_id"], time and f"{time:%Y%m%d}", time and f"{time:%H%M%S}"),
         *(name, name and ("validated" if labelled else "predicted"), shape[1], shape[0], row.get("score")),
-        *(sample, sample, "IFCB" if sample != "images" else None),
+        *(sample, sample, "IFCB" if parse_name(sample).bin else None),
+        *(row["stored"][name] and row["stored"][name][:_ECOTAXA_TEXT] for name in _ECOTAXA_FACTS.values()),
+        *(None if (value := row["stored"][name]) is None else round(value, 6) for name in _ECOTAXA_NUMBERS.values()),
     ]
 
 

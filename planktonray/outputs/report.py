@@ -83,7 +83,7 @@ def _of_site(db: Database, site: Row, colours: Mapping[str, str], episodes: Sequ
     )
     rate = charts.read_series(db, site, "fraction", ANOMALY)
     return {
-        "overview": charts.overview(series, colours, [] if has_bank else episodes),
+        "overview": charts.overview(series, colours, episodes),
         "rate": charts.line_chart(rate, colours, episodes) if has_bank else None,
         "each": charts.line_chart(series, colours, episodes, charts.audit_intervals(db, site["site"])),
         "classes": classes if has_bank else [],

@@ -62,10 +62,9 @@ def page() -> str:
         series, rate = charts.read_series(db, site, measure, wanted), None
         if wanted:
             chart = charts.line_chart(series, colours, episodes, charts.audit_intervals(db, site["site"]))
-        elif _of_groups():
-            chart = charts.overview(series, colours, episodes)
         else:
-            chart = charts.overview(series, colours, [])
+            chart = charts.overview(series, colours, episodes)
+        if not wanted and not _of_groups():
             rate = charts.line_chart(charts.read_series(db, site, "fraction", ANOMALY), colours, episodes)
     lacking = {"biovolume_um3_per_ml": not site["has_biovolume"], "carbon_ug_per_l": not site["has_carbon"]}
     return render(

@@ -1,4 +1,4 @@
-"""Taking images out of the store, with their vectors and scores."""
+"""Taking images out of the store, with their vectors, sizes and scores."""
 
 from collections.abc import Collection
 from typing import Any
@@ -12,11 +12,15 @@ from planktonray.store.writer import Writer, among
 
 
 def derived_files(writer: Writer, raw: bool, feature_set: str | None = None) -> list[File]:
-    """The vector files of one set or of all, and the scores made from them."""
+    """The vector files of one set or of all, and the scores made from them. With all come the sizes."""
     manifest = writer.manifest
     banks = {name for name, bank in manifest.banks.items() if feature_set in (None, manifest.leader(bank.feature_set))}
     scores = [file for file in manifest.select("scores", raw=raw) if file.owner in banks]
-    return manifest.select("features", feature_set, raw) + scores
+    return (
+        manifest.select("features", feature_set, raw)
+        + scores
+        + ([] if feature_set else manifest.select("sizes", raw=raw))
+    )
 
 
 def drop_files(writer: Writer, image_ids: Collection[str]) -> None:

@@ -46,6 +46,7 @@ class Request:
     label_map: dict[str, str | None] | None = None  # None: the store's
     keep_label_map: bool = True  # False only tries it out
     confirm_removal: bool = False  # what is missing from the sources is meant to be
+    biovolume: bool | None = None  # None: as the last run that said
 
     @property
     def origins(self) -> list[str]:

@@ -16,7 +16,7 @@ _TYPES: dict[str, tuple[str, tuple[type, ...]]] = {
     **dict.fromkeys(("since", "until"), ("a date", (str, int, date))),
     **dict.fromkeys(("accept", "gpus", "wait"), ("a number", (int, float))),
     **dict.fromkeys(("actors", "threads"), ("a whole number", (int,))),
-    "optimize": ("true or false", (bool,)),
+    **dict.fromkeys(("optimize", "biovolume"), ("true or false", (bool,))),
     "instruments": ("a name such as IFCB114", (str, int)),
 }
 

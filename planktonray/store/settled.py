@@ -39,6 +39,10 @@ def metric(owner: str) -> Stage:
     return Stage(f"metric {owner}")
 
 
+def measuring(year: int | None) -> Stage:
+    return Stage(f"measure {year}")
+
+
 def adjusting(bank: str, year: int | None) -> Stage:
     return Stage(f"adjust {bank} {year}")
 

@@ -13,6 +13,7 @@ from planktonray.monitor.limits import paper_episodes, watch_episodes
 from planktonray.monitor.morphology import morphology_episodes
 from planktonray.monitor.rate import rate_episodes
 from planktonray.monitor.summaries import DaySummary, class_moments
+from planktonray.records import Level
 
 START = date(2020, 1, 1)
 
@@ -86,7 +87,7 @@ def test_plain_thresholds():
     days = series([1] * 20 + [5, 1, 5] + [1] * 5)
     assert spans(paper_episodes(days, limit=700)) == [(20, 22)]
     assert any(start <= 20 <= end for start, end in spans(paper_episodes(days)))
-    (episode,) = watch_episodes([*days, Day(day(40), 9, 9, None)], "Dinophysis", 7)
+    (episode,) = watch_episodes([*days, Day(day(40), 9, 9, None)], "Dinophysis", [Level("Dinophysis", 7)])
     assert (spans([episode]), episode.taxon) == ([(20, 22)], "Dinophysis")
 
 
@@ -121,13 +122,18 @@ def test_grouping_by_likeness():
 
 
 def test_instrument_changes():
-    usual = InstrumentState('{"pmt_a_voltage": 0.45}', 200, 4.5, None, 50)
+    usual = InstrumentState("IFCB1", '{"pmt_a_voltage": 0.45}', 200, 4.5, None, 50)
     changed = replace(usual, settings='{"pmt_a_voltage": 0.6}', brightness=170)
     assert (
         instrument_changes([usual], [changed])
         == "Changed: pmt a voltage 0.45 to 0.6; background brightness 200 to 170."
     )
     assert instrument_changes([usual], [usual]).startswith("No change")
+
+
+def test_an_instrument_swap_is_named():
+    usual = InstrumentState("IFCB1", None, None, None, None, None)
+    assert instrument_changes([usual], [replace(usual, instrument="IFCB2")]) == "Changed: instrument IFCB1 to IFCB2."
 
 
 def test_chance_alone_raises_nothing_from_low_counts():

@@ -4,10 +4,10 @@ import csv
 import re
 import shutil
 from datetime import date, datetime
+from pathlib import Path
 from unittest import mock
 
 import pytest
-from playwright.sync_api import sync_playwright
 from typer.testing import CliRunner
 
 import planktonray
@@ -17,7 +17,8 @@ from planktonray.cli import load_app
 from planktonray.store.storage import Store
 from planktonray.store.writer import writing
 from planktonray.synthetic import archive
-from tests.support.world import ROOT, command, rows, value
+from tests.support.browser import browser_page
+from tests.support.world import ROOT, command, rows, table, value
 
 NAME = "=1+1 <script>document.title='run'</script> $x^$"
 
@@ -29,21 +30,14 @@ def demo(tmp_path_factory):
     with mock.patch.multiple(archive, START=datetime(2023, 5, 1, 12), END=datetime(2023, 10, 1), YEARS=(2022, 2023)):
         done = CliRunner().invoke(load_app(), ["demo", str(folder)], catch_exceptions=False)
     assert done.exit_code == 0, done.output
-    assert "synthetic" in done.stdout and done.stdout.endswith(f"{folder}/report.html\n")
+    assert "synthetic" in done.stdout and done.stdout.endswith(f"review --store {folder}/store\n")
     return folder
 
 
 @pytest.fixture
 def page():
-    if not (browser := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on the PATH")
-    with sync_playwright() as playwright:
-        page, faults = playwright.chromium.launch(executable_path=browser).new_context(offline=True).new_page(), []
-        page.on("pageerror", faults.append)
-        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-        page.on("request", lambda request: request.url.startswith("http") and faults.append(request.url))
+    with browser_page(offline=True) as page:
         yield page
-        assert faults == []
 
 
 def test_the_unknown_shape_stands_out_in_the_readmes_query(demo):
@@ -64,6 +58,14 @@ def test_the_whole_loop(demo, page, tmp_path):
     stray = group.locator("input[type=checkbox]").last
     stray.uncheck()
     group.locator("input[type=text]").fill(NAME)
+    twin = page.locator(".episode", has_text="Newcomer").locator("input[type=checkbox]")
+    for box in twin.all()[:10]:  # which holds for that group alone
+        box.uncheck()
+    ticked = group.locator("input:checked").count()
+    page.reload()
+    page.goto("about:blank")
+    page.go_back()
+    assert not stray.is_checked() and page.inner_text("#save") == f"Save {ticked} labels as CSV"
     with page.expect_download() as download:
         page.click("#save")
     download.value.save_as(tmp_path / "labels.csv")
@@ -91,7 +93,12 @@ def test_the_whole_loop(demo, page, tmp_path):
     assert (
         page.title().startswith("planktonray") and NAME in page.locator(".episode", has_text="Watch list").inner_text()
     )
-    assert page.evaluate("document.querySelector('.chart').naturalWidth") > 0
+    assert NAME in page.inner_text("#watched") and NAME in page.locator(".legend").first.inner_text()
+    assert "not of the current bank" in page.inner_text("main") and "ridge detectors for 5 classes" in page.inner_text(
+        "main"
+    )
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert page.locator("details:not([open])").count() == 0
     exported = command("sql", "--store", store, "SELECT DISTINCT label FROM labels", "--format", "csv").stdout
     assert [f"'{NAME}"] in list(csv.reader(exported.splitlines()))
 
@@ -110,3 +117,15 @@ def test_examples_outlast_the_archive_and_the_report_takes_its_new_place(demo, t
         assert pictures(archives=moved) == whole
     finally:
         shutil.move(moved, demo / "archive")
+
+
+def test_a_bank_that_has_not_scored_gives_no_all_clear(store, tmp_path):
+    planktonray.train(store, accept=0.9)
+    text = Path(planktonray.report(store, tmp_path / "report.html")).read_text()
+    assert "bank-2 has not scored 120 images" in text and "</b> alert episodes" not in text
+
+
+def test_a_day_of_very_little_water_does_not_set_a_charts_scale(site, store, page, tmp_path):
+    planktonray.metadata(store, table(tmp_path / "volumes.csv", "pid,ml_analyzed", f"{site.bins[2]},0.01"))
+    page.goto(f"file://{planktonray.report(store, tmp_path / 'report.html')}")
+    assert 4 < page.evaluate("document.querySelector('.chart').layout.yaxis.range[1]") < 6

@@ -7,6 +7,7 @@ from typing import Any
 from planktonray.pipeline.dropping import derived_files, drop_files, drop_rois
 from planktonray.pipeline.extract.bin_rows import BinRow, bin_row
 from planktonray.pipeline.extract.shards import BinJob, ImageJob, ShardResult
+from planktonray.pipeline.extract.sizes import keep_imported_sizes
 from planktonray.pipeline.feature_sets import EncoderFactory, check_fingerprint
 from planktonray.pipeline.rejects import replace_rejects
 from planktonray.records import Reject
@@ -36,6 +37,7 @@ def commit_shards(writer: Writer, factory: EncoderFactory, results: Sequence[Sha
     unread = {reject.image_id for reject in rejects}
     _replace_images(writer, factory.name, [job for image_id, job in images.items() if image_id not in unread])
     writer.swap([], files)
+    keep_imported_sizes(writer, [file for file in files if file.table == "sizes"])
     sources = {job.source for job in images.values()}
     # A spare copy is no duplicate once it is the one that was read, and no longer damaged.
     read = {row.source for result in results for row in result.bins}

@@ -31,6 +31,7 @@ class Rows:
     images: pa.Table = field(default_factory=_ROWS.empty_table)  # those that the table `images` lacks
     bins: Sequence[BinRow] = ()
     rejects: Sequence[Reject] = ()
+    is_new: Sequence[bool] = ()  # for each image to embed: whether the store has never seen its pixels
 
 
 Batch = tuple[list[Pixels], Rows]
@@ -42,6 +43,7 @@ def join_rows(parts: Sequence[Rows]) -> Rows:
         pa.concat_tables([part.images for part in parts]),
         [row for part in parts for row in part.bins],
         [reject for part in parts for reject in part.rejects],
+        [flag for part in parts for flag in part.is_new],
     )
 
 
@@ -49,10 +51,10 @@ def read_batches(shard: Shard, size: int) -> Iterator[Batch]:
     """Each has about `size` images, or fewer if they are large. A bin is never split."""
     with Reader() as reader:
         if shard.is_raw:
-            for bins in _gather((read_bin_job(job, reader) for job in shard.jobs), lambda read: read[0], size):
+            for bins in in_batches((read_bin_job(job, reader) for job in shard.jobs), lambda read: read[0], size):
                 yield [image for images, _ in bins for image in images], join_rows([rows for _, rows in bins])
         else:
-            yield from map(_file_batch, _gather(read_images(shard.jobs, reader), _pixels_in, size))
+            yield from map(_file_batch, in_batches(read_images(shard.jobs, reader), _pixels_in, size))
 
 
 def read_bin_job(job: BinJob, reader: Reader) -> Batch:
@@ -69,7 +71,7 @@ def read_bin_job(job: BinJob, reader: Reader) -> Batch:
     rows = _roi_rows(copy.files, content)
     if job.has_vectors and content.digest == job.digest:  # it was only moved or touched
         return [], Rows(images=rows, bins=[row], rejects=rejects)
-    return list(content.images.values()), Rows(rows, rows, [row], rejects)
+    return list(content.images.values()), Rows(rows, rows, [row], rejects, [content.digest != job.digest] * len(rows))
 
 
 def _roi_rows(files: BinFiles, content: Bin) -> pa.Table:
@@ -102,10 +104,10 @@ def _file_batch(read: list[tuple[ImageJob, Pixels | Exception]]) -> Batch:
         )
         is_new.append(job.changed or not job.stored)
     table = pa.Table.from_pylist(rows, _ROWS)
-    return images, Rows(table, table.filter(pa.array(is_new, pa.bool_())), rejects=rejects)
+    return images, Rows(table, table.filter(pa.array(is_new, pa.bool_())), rejects=rejects, is_new=is_new)
 
 
-def _gather(items: Iterable[T], images_of: Callable[[T], list[Pixels]], size: int) -> Iterator[list[T]]:
+def in_batches(items: Iterable[T], images_of: Callable[[T], list[Pixels]], size: int) -> Iterator[list[T]]:
     group: list[T] = []
     count = held = 0
     for item in items:

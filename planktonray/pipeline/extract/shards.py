@@ -123,7 +123,11 @@ class ShardCutter:
 
     def observe(self, result: ShardResult) -> None:
         if result.vectors >= self.FEWEST // 2:
-            in_time = result.vectors * self.SECONDS / max(result.seconds["model"], result.seconds["read"])
+            in_time = (
+                result.vectors
+                * self.SECONDS
+                / max(result.seconds["model"] + result.seconds.get("sizes", 0), result.seconds["read"])
+            )
             self.size = int(max(self.FEWEST, min(in_time, self.MOST_IMAGES, self.MOST_BYTES / 2 / result.dimension)))
 
     def take(self, actors: int) -> Shard | None:

@@ -17,6 +17,7 @@ from planktonray.pipeline.extract.commit import commit_shards
 from planktonray.pipeline.extract.plan_bins import plan_bins
 from planktonray.pipeline.extract.plan_images import image_jobs, plan_images
 from planktonray.pipeline.extract.shards import Job, ShardCutter, ShardResult, reject_for
+from planktonray.pipeline.extract.sizes import measure_the_rest
 from planktonray.pipeline.extract.worker import Extractor
 from planktonray.pipeline.feature_sets import EncoderFactory, encoder_factory
 from planktonray.pipeline.inventory.absences import forget_moved_sources
@@ -31,6 +32,7 @@ from planktonray.sources.listing import FoundBin
 from planktonray.store import settled
 from planktonray.store.settled import digest_of
 from planktonray.store.sql.database import connect
+from planktonray.store.sql.units import units_advice
 from planktonray.store.writer import Writer
 
 _IMAGES_WORTH_AN_ACTOR = 50
@@ -54,6 +56,8 @@ class Extraction:
 def extract(writer: Writer, cluster: Cluster, feature_set: str, request: Request) -> Extraction:
     """Also gives a vector to every labelled image that lacks one, whatever its source."""
     done, before = Extraction(), writer.manifest
+    if request.biovolume is not None:
+        writer.keep_option("biovolume", request.biovolume)
     bins = sync_sources(writer, request)
     for name in members(feature_set):
         if lacks_codebook(writer.manifest, name):
@@ -62,6 +66,10 @@ def extract(writer: Writer, cluster: Cluster, feature_set: str, request: Request
         with closing(_Extractors(writer, cluster, factory, request)) as extractors:
             done += _extract_bins(extractors, bins)  # first, so that files exported from them need no work
             done += _extract_images(extractors)
+    if request.sources and writer.manifest.options.get("biovolume"):
+        measure_the_rest(writer, cluster, request.selection)
+        if advice := units_advice(writer.manifest):
+            log.warning(advice)
     forget_moved_sources(writer, before, request.origins)
     writer.commit()
     taken = {item.files.id.text for item in bins}
@@ -140,7 +148,8 @@ class _Extractors:
         return done
 
     def _pool_for(self, images: int, count: int) -> ActorPool | InProcess:
-        resources, worker = self.request.resources, partial(Extractor, self.writer.store, self.factory)
+        measures = bool(self.writer.manifest.options.get("biovolume"))
+        resources, worker = self.request.resources, partial(Extractor, self.writer.store, self.factory, measures)
         is_small = images < recipe_of(self.factory.name).images_worth_ray
         if is_small and self.cluster.is_own and resources == Resources():
             self.pool = self.pool or InProcess(worker)

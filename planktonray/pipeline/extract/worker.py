@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import compress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from planktonray.errors import ModelError
 from planktonray.features.recipes import recipe_of
 from planktonray.pipeline.extract.reading import Rows, join_rows, read_batches
 from planktonray.pipeline.extract.shards import Shard, ShardResult
+from planktonray.pipeline.extract.sizes import write_sizes
 from planktonray.pipeline.feature_sets import EncoderFactory
 from planktonray.pipeline.visibility import require_visible
 from planktonray.records import Array, Pixels
@@ -28,28 +30,34 @@ T = TypeVar("T")
 
 
 class Extractor:
-    def __init__(self, store: Store, factory: EncoderFactory, slot: Slot) -> None:
+    def __init__(self, store: Store, factory: EncoderFactory, measures: bool, slot: Slot) -> None:
         from planktonray.features.device import prepare_process
 
         require_visible(store, "an actor's node")  # it may have joined after the driver's check
         prepare_process(slot.threads)
         pa.set_cpu_count(slot.threads or pa.cpu_count())
-        self.store, self.name = store, factory.name
+        self.store, self.name, self.measures = store, factory.name, measures
         self.encoder = factory.build("cuda" if slot.gpus else "cpu")
         self.batch_size = min(16384 if slot.gpus else 1024, 2**26 // (recipe_of(self.name).width or 1))
         self.done = 0
         self._model = threading.Lock()  # on a GPU two shards are in flight
 
     def run(self, shard: Shard) -> ShardResult:
-        parts, vectors, seconds = [], [], Counter[str]()
+        parts, vectors, sizes, seconds = [], [], [], Counter[str]()
         for (images, rows), reading in _ahead(read_batches(shard, self.batch_size)):
             with self._model:
                 embedded, embedding = _timed(self._embed, images)
             parts.append(rows)
             vectors += embedded
             seconds.update({"read": reading, "model": embedding})
+            if self.measures:
+                measured, measuring = _timed(_measure, list(compress(images, rows.is_new)))
+                sizes.append(measured)
+                seconds.update({"sizes": measuring})
         rows, matrix = join_rows(parts), np.concatenate(vectors or [np.empty((0, 0), np.float16)])
         files, writing = _timed(self._write, rows, matrix, shard.is_raw)
+        if any(map(len, sizes)):
+            files += write_sizes(self.store, rows.features.filter(rows.is_new), np.concatenate(sizes), shard.is_raw)
         seconds.update({"write": writing})
         count, dimension = matrix.shape
         return ShardResult(shard, files, rows.bins, rows.rejects, count, self.encoder.fingerprint, dimension, seconds)
@@ -75,6 +83,12 @@ class Extractor:
             part = new_id() if pc.any(features["archive"]).as_py() else ""  # only archive images are scored
             files += self.store.write("features", [features], year=year, raw=raw, owner=self.name, part=part)
         return files
+
+
+def _measure(images: list[Pixels]) -> Array:
+    from planktonray.morphometry.sizes import measure_images
+
+    return measure_images(images)
 
 
 def _timed(function: Callable[..., T], *arguments: Any) -> tuple[T, float]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from planktonray.pipeline.audits.draw import forget_audits
 from planktonray.pipeline.discovery import newcomers
 from planktonray.pipeline.discovery.groups import forget_groupings
-from planktonray.pipeline.imports import forget_imports
+from planktonray.pipeline.imports import TABLES, forget_imports
 from planktonray.pipeline.labels.resolve import refresh_labels
 from planktonray.pipeline.metadata import rebuild_corrections
 from planktonray.sources.locations import is_inside
@@ -74,7 +74,7 @@ def _last_whole_manifest(store: Store) -> tuple[Manifest, list[str]]:
 def _what_is_lost(manifest: Manifest, damage: Collection[File]) -> list[str]:
     lost = []
     for file in damage:
-        if file.table in ("label_imports", "metadata_imports") and (record := manifest.imports.get(file.owner)):
+        if file.table in TABLES.values() and (record := manifest.imports.get(file.owner)):
             source = record.source or "the metadata of an earlier release"
             lost.append(f"{file.owner} is lost: {record.rows:,} rows of imported {record.kind}. Import {source} again.")
         elif is_outdated(manifest) and file.table in ("label_imports", "corrections"):
@@ -99,7 +99,7 @@ def _drop(writer: Writer, damage: Collection[File]) -> None:
     writer.recount()
     writer.unsettle(settled.LABELS, settled.ALERTS, settled.AUDITS, *map(settled.catalogue, writer.manifest.sources))
     writer.unsettle_images()
-    lost_imports = {file.owner for file in damage if file.table in ("label_imports", "metadata_imports")}
+    lost_imports = {file.owner for file in damage if file.table in TABLES.values()}
     forget_imports(writer, lost_imports & writer.manifest.imports.keys())
     if tables & {"corrections", "metadata_imports"}:
         rebuild_corrections(writer)

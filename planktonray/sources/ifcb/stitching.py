@@ -7,6 +7,12 @@ from planktonray.records import Array, Pixels
 _LARGEST_FRAME = 4096  # no IFCB camera is near this, so a larger canvas means damaged positions
 
 
+class Stitched(np.ndarray):
+    """Pixels that know which of them the camera never saw."""
+
+    infill: Array | None = None
+
+
 def find_pairs(trigger: Array, boxes: Array) -> list[int]:
     """Indices of crops that overlap the next one by 3 px or more. Boxes are (x, y, width, height)."""
     start, end = boxes[:, :2], boxes[:, :2] + boxes[:, 2:]
@@ -28,4 +34,6 @@ def stitch(crops: list[Pixels], boxes: Array) -> Pixels:
         padded = np.pad(bare, 1)
         beside = padded[:-2, 1:-1] | padded[2:, 1:-1] | padded[1:-1, :-2] | padded[1:-1, 2:]
         canvas[bare] = np.rint(canvas[beside & ~bare].mean())
-    return canvas
+    stitched = canvas.view(Stitched)
+    stitched.infill = bare
+    return stitched

@@ -8,9 +8,11 @@ import duckdb
 import pyarrow as pa
 
 from planktonray.errors import InputError
+from planktonray.log import log
 from planktonray.store.manifest import Manifest
 from planktonray.store.sql.database import Database, connect, is_damage
 from planktonray.store.sql.rollups import moved_years
+from planktonray.store.sql.units import units_advice
 from planktonray.store.sql.views import VIEWS, view_files, view_sql
 from planktonray.store.storage import Store
 
@@ -26,6 +28,9 @@ def select(store: Store, manifest: Manifest, sql: str) -> Iterator[pa.RecordBatc
             statements = db.connection.extract_statements(sql)
             if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
                 raise InputError("Give exactly one SELECT statement. (A PIVOT needs its values listed with IN.)")
+            wanted = r"carbon_ug" if manifest.options.get("scales") else r"carbon_ug|_um3?\b|um3_per"
+            if re.search(wanted, sql, re.IGNORECASE) and (advice := units_advice(manifest)):
+                log.warning(advice)
             everything = re.search(r"\b(show|information_schema|duckdb_\w+)\b", sql, re.IGNORECASE)
             named = [view for view in VIEWS if everything or re.search(rf"\b{view}\b", sql, re.IGNORECASE)]
             years, join_verdicts = ({}, True) if everything else _needs(db, manifest, named, sql)

@@ -45,3 +45,17 @@ def carbon_sql(manifest: Manifest) -> str:
         WHEN {diatom} THEN pow(10, -0.541) * biovolume_um3 ** 0.811
         WHEN {protist} THEN pow(10, -0.665) * biovolume_um3 ** 0.939
         WHEN {not_living} THEN 0 * biovolume_um3 END"""
+
+
+def units_advice(manifest: Manifest) -> str | None:
+    """Why micrometres or carbon are null."""
+    if not manifest.select("sizes"):
+        return "Sizes, biovolume and carbon are empty until `planktonray run --biovolume`, or `sizes`, gives some."
+    if not manifest.options.get("scales"):
+        return (
+            "Micrometres and carbon are null until the pixel scale is set: `planktonray scale --px-per-um N "
+            "--instrument IFCBn`. It is a calibration of each instrument, often 3.4 or 2.77."
+        )
+    if not manifest.options.get("classes"):
+        return "Carbon is null until `planktonray classes FILE` gives each class its carbon group."
+    return None

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy.io import savemat
 
 from planktonray.errors import InputError
+from planktonray.records import Level
 from planktonray.sources.site import read_site
 from planktonray.sources.tables.counts import Count, read_counts
 from planktonray.sources.tables.label_files import read_labels
@@ -72,7 +73,7 @@ def test_label_map_and_watch_list(saved):
         "bead": None,
         "bad": None,
     }
-    assert read_watch_list(saved("taxon,per_l\nDinophysis,500\n")) == {"Dinophysis": 0.5}
+    assert read_watch_list(saved("taxon,per_l\nDinophysis,500\n")) == [Level("Dinophysis", 0.5)]
 
 
 def test_label_tables(saved):
