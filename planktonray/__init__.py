@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from planktonray.api.measuring import audit, evaluate, sweep
     from planktonray.api.monitoring import alerts, alerts_from_counts, answer_alerts, report
     from planktonray.api.queries import files, sql, sql_stream, status, verify
-    from planktonray.api.review import compare_banks, export, export_tables, label, metadata, rank
+    from planktonray.api.review import compare_banks, export, export_tables, import_predictions, label, metadata, rank
     from planktonray.api.serving import review
     from planktonray.api.stages import estimate, extract, run, score, site
     from planktonray.api.training import retrain, train, tune
@@ -26,7 +26,7 @@ _MODULES = {
     "api.measuring": "audit evaluate sweep",
     "api.monitoring": "alerts alerts_from_counts answer_alerts report",
     "api.queries": "files sql sql_stream status verify",
-    "api.review": "compare_banks export export_tables label metadata rank",
+    "api.review": "compare_banks export export_tables import_predictions label metadata rank",
     "api.serving": "review",
     "api.stages": "estimate extract run score site",
     "api.training": "retrain train tune",

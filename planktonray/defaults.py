@@ -26,3 +26,4 @@ REPORT = "report.html"
 EPISODES_A_YEAR = 2.0
 GROUPS, SPLIT_INTO, LABELS_PER_GROUP = 300, 4, 40
 PORT = 8642
+CONNECTIONS = 4  # to a web server, over the whole cluster

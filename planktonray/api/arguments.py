@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 
 from planktonray.cluster.session import Cluster, ClusterOptions
 from planktonray.cluster.sizing import Resources
-from planktonray.errors import InputError, memory_errors
+from planktonray.errors import InputError, memory_errors, require
 from planktonray.pipeline.request import Request, Selection, Source
 from planktonray.pipeline.upkeep.inbox import holding
 from planktonray.records import Location
@@ -36,6 +36,8 @@ class SourceOptions(TypedDict, total=False):
     resources: Resources | None
     confirm_removal: bool
     biovolume: bool | None
+    connections: int | None
+    class_level: int | None
 
 
 class BankOptions(TypedDict, total=False):
@@ -98,7 +100,14 @@ def request(
     resources: Resources | None = None,
     confirm_removal: bool = False,
     biovolume: bool | None = None,
+    connections: int | None = None,
+    class_level: int | None = None,
 ) -> Request:
+    checks = {
+        "Allow 1 to 64 connections.": connections is None or 1 <= connections <= 64,
+        "A class level is 0 or more, and goes with --labels.": class_level is None or (class_level >= 0 and labels),
+    }
+    require(checks)
     monitored, labelled = locations(archives), locations(labels)
     sources = tuple(
         Source(place, place in monitored, place in labelled) for place in dict.fromkeys(labelled + monitored)
@@ -119,6 +128,8 @@ def request(
         resources or Resources(),
         confirm_removal=confirm_removal,
         biovolume=biovolume,
+        connections=connections,
+        class_level=class_level,
     )
 
 

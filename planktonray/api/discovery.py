@@ -25,7 +25,7 @@ from planktonray.pipeline.labels.imports import import_labels
 from planktonray.pipeline.scoring.stage import score
 from planktonray.pipeline.visibility import check_visible
 from planktonray.records import ANOMALY, Imported, Location, Pixels
-from planktonray.sources.files.images import IMAGE_SUFFIXES, MAX_BYTES, decode_image
+from planktonray.sources.files.images import IMAGE_SUFFIXES, MAX_BYTES, decode_organism
 from planktonray.sources.locations import Reader, absolute, exists
 from planktonray.sources.tables.label_files import plain_image_id
 from planktonray.store.manifest import Manifest
@@ -117,7 +117,7 @@ def _is_image_file(text: str) -> bool:
 
 def _pixels(path: str) -> Pixels:
     try:
-        return decode_image(Reader().read(absolute(path), MAX_BYTES))
+        return decode_organism(Reader().read(absolute(path), MAX_BYTES))
     except (UnreadableError, OSError) as error:
         raise InputError(f"Cannot read {path}: {error}") from None
 

@@ -17,6 +17,7 @@ from planktonray.outputs.results import replacing
 from planktonray.outputs.templating import dashboard_address
 from planktonray.pipeline.alerts.news import mark_shown, new_alerts
 from planktonray.pipeline.alerts.notes import note_on
+from planktonray.pipeline.alerts.predictions import prediction_alerts
 from planktonray.pipeline.alerts.rows import Alert
 from planktonray.pipeline.alerts.stage import Rules, alerts_are_current, daily, rate_rows, update_alerts
 from planktonray.pipeline.alerts.watch import unmonitored
@@ -29,7 +30,7 @@ from planktonray.sources.locations import absolute
 from planktonray.sources.tables.counts import read_counts
 from planktonray.sources.tables.watch_list import read_watch_list
 from planktonray.store.inbox import action_ids, put_action, read_actions
-from planktonray.store.manifest import Manifest
+from planktonray.store.manifest import Manifest, prediction_files
 from planktonray.store.storage import Store
 from planktonray.store.writer import Writer
 
@@ -59,10 +60,23 @@ def alerts(
     go to the webhook, and are new no more once `show` has returned.
     """
     manifest = Store(store).manifest()
-    name = find_bank(manifest, bank) if bank or not manifest.groupings or manifest.current_bank else ""
+    is_imported = bool(bank and bank not in manifest.banks and prediction_files(manifest, bank))
+    name = (
+        str(bank)
+        if is_imported
+        else find_bank(manifest, bank)
+        if bank or not manifest.groupings or manifest.current_bank
+        else ""
+    )
     if any(choice is not None for choice in (watch, rule, limit, budget)):
         with job(store, where) as (writer, _):
             use_rules(writer, watch, rule, limit, budget)
+    if is_imported:
+        episodes, lacking = prediction_alerts(Store(store), Store(store).manifest(), name)
+        result = Alerts(episodes, [], lacking)
+        if show:
+            show(result)
+        return result
     is_current = name == (manifest.current_bank or "")
     with _with_current_alerts(store, where) if is_current else reading(store) as (opened, manifest):
         episodes = opened.read_all(manifest, "alerts", name).to_pylist()

@@ -1,15 +1,17 @@
 """The expert's loop: labels and corrections in, look-alikes and images out."""
 
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Unpack
 
 import pyarrow as pa
 
 from planktonray import defaults
 from planktonray.api import arguments
-from planktonray.api.arguments import Locations, Names
+from planktonray.api.arguments import Locations, Names, job
 from planktonray.api.queries import reading
-from planktonray.cluster.session import Cluster
+from planktonray.cluster.session import Cluster, ClusterOptions
 from planktonray.errors import InputError, require
 from planktonray.outputs.class_scores import export_class_scores
 from planktonray.outputs.exports import export_ecotaxa, export_folder, export_images
@@ -17,6 +19,7 @@ from planktonray.outputs.rankings import rankings
 from planktonray.outputs.results import replacing, write_result
 from planktonray.pipeline.audits.results import refresh_audits
 from planktonray.pipeline.banks import find_bank
+from planktonray.pipeline.extract.products import import_products
 from planktonray.pipeline.labels.imports import import_labels
 from planktonray.pipeline.metadata import import_corrections
 from planktonray.pipeline.pixels import Archive
@@ -24,6 +27,7 @@ from planktonray.pipeline.scoring.adjust import adjust
 from planktonray.pipeline.upkeep.inbox import holding
 from planktonray.records import Imported, Location
 from planktonray.sources.locations import absolute, is_inside, os_errors, resolve
+from planktonray.sources.products import find_products
 from planktonray.sources.tables.label_files import read_labels
 from planktonray.sources.tables.metadata import read_metadata
 from planktonray.store.sql import query
@@ -43,10 +47,13 @@ class Exported:
 
 
 def label(store: Location, sources: Locations) -> list[Imported]:
-    """Import labels from CSV tables, manual `.mat` files and EcoTaxa exports: all of them, or on an error none."""
-    given = [(read_labels(location), location) for location in arguments.locations(sources)]
+    """Import labels from CSV tables, manual `.mat` files and EcoTaxa exports: all of them, or on an error none.
+
+    A file of a folder that cannot be read raises nothing: it is in the result's `failed`.
+    """
+    given = [(*read_labels(location), location) for location in arguments.locations(sources)]
     with holding(Store(store)) as writer:
-        done = [import_labels(writer, labels, location) for labels, location in given]
+        done = [replace(import_labels(writer, labels, location), failed=failed) for labels, failed, location in given]
         refresh_audits(writer)
         return done
 
@@ -61,6 +68,22 @@ def metadata(store: Location, table: Location) -> Imported:
                 adjust(writer, cluster, bank)  # the days that have lost or regained a bin
         refresh_audits(writer)
         return done
+
+
+def import_predictions(store: Location, source: Location, name: str, **where: Unpack[ClusterOptions]) -> Imported:
+    """Add another classifier's `_class.h5` files to the set `name`, in the view `predictions`. They are no labels."""
+    require(
+        {"A name has up to 100 letters, digits, dots, dashes and underscores.": re.fullmatch(r"\w[\w.-]{0,99}", name)}
+    )
+    files = find_products(absolute(source), "predictions")
+    with job(store, where) as (writer, cluster):
+        require(
+            {
+                f"{name} is a bank's name. Choose another.": name not in writer.manifest.banks
+                and not re.fullmatch(r"bank-\d+", name)
+            }
+        )
+        return import_products(writer, cluster, "predictions", files, absolute(source), name)
 
 
 def rank(store: Location, select: str, *, top: int = defaults.TOP_CLASSES, bank: str | None = None) -> pa.Table:

@@ -8,12 +8,12 @@ from planktonray.api.arguments import Names, job
 from planktonray.cluster.session import ClusterOptions
 from planktonray.errors import require
 from planktonray.log import log
-from planktonray.pipeline.extract import size_imports
+from planktonray.pipeline.extract.products import import_products
 from planktonray.pipeline.upkeep.inbox import holding
 from planktonray.records import Imported, Location, Row
 from planktonray.sources.locations import absolute
+from planktonray.sources.products import find_products
 from planktonray.sources.tables.class_table import read_class_table
-from planktonray.sources.tables.feature_files import find_feature_files
 from planktonray.store.sql.units import units_advice
 from planktonray.store.storage import Store
 from planktonray.store.writer import Writer
@@ -21,9 +21,9 @@ from planktonray.store.writer import Writer
 
 def import_sizes(store: Location, source: Location, **where: Unpack[ClusterOptions]) -> Imported:
     """From a `_features_v4.csv` or `_fea_v*.csv` file, or a folder or zip of them. `waiting` counts bins."""
-    files = find_feature_files(absolute(source))
+    files = find_products(absolute(source), "sizes")
     with job(store, where) as (writer, cluster):
-        done = size_imports.import_sizes(writer, cluster, files, absolute(source))
+        done = import_products(writer, cluster, "sizes", files, absolute(source))
         _advise(writer)
         return done
 

@@ -67,7 +67,6 @@ def exit_if_failed(failed: Sequence["Reject"], listed: bool = True) -> None:
     if failed:
         for reject in failed[:10]:
             log.error(f"Failed: {reject.source}: {reject.reason}")
-        log.error(
-            f"{len(failed):,} failed; the rest is committed.{' `status` and the rejects view list them.' if listed else ''}"
-        )
+        where = " `status` and the rejects view list them." if listed else ""
+        log.error(f"{len(failed):,} failed; the rest is committed.{where}")
         raise typer.Exit(EXIT_INPUTS_FAILED)

@@ -15,7 +15,10 @@ Address = Annotated[str | None, Option(help="A Ray cluster. Default: RAY_ADDRESS
 Wait = Annotated[float, Option(help="Seconds to wait for a cluster to bring a node that fits.")]
 Archives = Annotated[
     list[str] | None,
-    Argument(metavar="[ARCHIVE]...", help="Raw bins, or folders and zips of images. Default: the store's sources."),
+    Argument(
+        metavar="[ARCHIVE]...",
+        help="Raw bins, images, an EcoTaxa export or a Dashboard's URL. Default: the store's sources.",
+    ),
 ]
 Labels = Annotated[
     list[str] | None,
@@ -121,6 +124,12 @@ class Extraction:
     gpus: Gpus = None
     confirm_removal: ConfirmRemoval = False
     biovolume: Annotated[bool | None, Option(help="Also measure each image. The store keeps the choice.")] = None
+    connections: Annotated[
+        int | None, Option(help=f"To a web server, over the whole cluster. Default: {defaults.CONNECTIONS}.")
+    ] = None
+    class_level: Annotated[
+        int | None, Option(help="Which folder of a labelled set is the class: 1 is the first below it.")
+    ] = None
 
     def keywords(self) -> dict[str, Any]:
         """As the API takes them."""

@@ -11,7 +11,7 @@ from typer import Argument, Option
 import planktonray
 from planktonray import defaults
 from planktonray.cli import options as o
-from planktonray.cli.app import EXIT_INPUTS_FAILED, command, named
+from planktonray.cli.app import EXIT_INPUTS_FAILED, command, exit_if_failed, named
 from planktonray.log import log
 
 
@@ -48,6 +48,7 @@ def label(
     results = planktonray.label(store, sources) if sources else [planktonray.name_groups(store, names)]
     for source, done in zip(sources or ["By group"], results, strict=False):
         print(f"{source}: {done.read:,} labels, of which {done.changed:,} are new or changed.{named(done)}")
+    exit_if_failed([reject for done in results for reject in done.failed], listed=False)
 
 
 @command
@@ -58,6 +59,20 @@ def metadata(
     done = planktonray.metadata(store, table)
     waiting = f"{done.waiting:,} are not in the store yet"
     print(f"{done.read:,} bins, of which {done.changed:,} changed and {waiting}.{named(done)}")
+
+
+@command
+def predictions(
+    store: o.Store,
+    source: Annotated[str, Argument(metavar="PATH", help="_class.h5 files, or their folder.")],
+    name: Annotated[str, Option(help="The set's name. `alerts --bank NAME` runs the rules on it.")],
+    *,
+    where: o.Cluster,
+) -> None:
+    """Import another classifier's scores, to compare with."""
+    done = planktonray.import_predictions(store, source, name, **vars(where))
+    print(f"{done.read:,} predictions. {done.waiting:,} of their bins are not in the store yet.{named(done)}")
+    exit_if_failed(done.failed, listed=False)
 
 
 @command

@@ -17,7 +17,7 @@ _POWERS = np.array([2, 3, 1, 1, 1])
 
 
 def measure_images(images: Sequence[Pixels]) -> Array:
-    """A row of area and volume, summed over an image's blobs, and the axes and length of its largest. 0 with no blob."""
+    """Rows of area and volume, summed over the blobs, and the axes and length of the largest. 0 with no blob."""
     cv2.setNumThreads(1)
     factors = [math.ceil(math.sqrt(image.shape[0] * image.shape[1] / _LARGEST)) for image in images]
     greys = [_grey(image, factor) for image, factor in zip(images, factors, strict=True)]

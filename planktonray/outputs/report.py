@@ -45,7 +45,7 @@ def render_report(store: Store, manifest: Manifest, moved_to: Sequence[str] = ()
         }
     shown = {image_id for group in sheets.values() for sheet in group for image_id in (*sheet.ids, *sheet.exemplars)}
     shown |= {image_id for group in content["groups"] for image_id in group["examples"]}
-    pictures, errors = thumbnails(Archive(store, manifest, moved_to), shown)
+    pictures, errors = thumbnails(archive := Archive(store, manifest, moved_to), shown)
     missing = None
     if errors:
         missing = (
@@ -64,7 +64,7 @@ def render_report(store: Store, manifest: Manifest, moved_to: Sequence[str] = ()
             sheets=sheets,
             pictures=pictures,
             missing=missing,
-            dashboard=dashboard,
+            links=archive.links(shown, dashboard),
             chart_library=chart_library().read_text("utf-8"),
             identity=digest_of(store.location),
             written=now(),

@@ -55,7 +55,8 @@ def image() -> str:
     """`blind` leaves out whatever could sway an audit."""
     found, blind = one_image.facts(snapshot(), request.args["id"]), "blind" in request.args
     classes = [] if blind else one_image.likeliest(state(), snapshot(), found)
-    return render("image.html", image=found, classes=classes, blind=blind, dashboard=state().dashboard)
+    links = Archive(state().store, snapshot().manifest).links([found["image_id"]], state().dashboard)
+    return render("image.html", image=found, classes=classes, blind=blind, link=links.get(found["image_id"]))
 
 
 @routes.get("/look-alikes")

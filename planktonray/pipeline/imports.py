@@ -22,8 +22,8 @@ def record_import(writer: Writer, kind: str, source: str, rows: pa.Table, digest
     return name
 
 
-def note_import(writer: Writer, name: str, kind: str, source: str, rows: int, digest: str) -> None:
-    record = ImportRecord(kind, source, now().isoformat(timespec="seconds"), rows, digest)
+def note_import(writer: Writer, name: str, kind: str, source: str, rows: int, digest: str, bank: str = "") -> None:
+    record = ImportRecord(kind, source, now().isoformat(timespec="seconds"), rows, digest, bank)
     writer.update(imports=writer.manifest.imports | {name: record})
 
 

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from planktonray.errors import InputError
-from planktonray.pipeline.imports import record_import
+from planktonray.pipeline.imports import note_import, record_import
 from planktonray.records import Imported
 from planktonray.sources.tables.metadata import Correction
+from planktonray.store.manifest import Manifest
 from planktonray.store.schemas import SAMPLE_FACTS, SCHEMAS, records_to_table
 from planktonray.store.settled import digest_of
 from planktonray.store.sql.corrections import is_possible, repeats_dashboard
 from planktonray.store.sql.database import Database, connect
-from planktonray.store.writer import Writer
+from planktonray.store.writer import Writer, among
 
 _KEPT = ", ".join(
     f'coalesce(new."{name}", old."{name}") AS "{name}"'
@@ -41,6 +43,23 @@ def import_corrections(writer: Writer, corrections: Sequence[Correction], source
     import_id = record_import(writer, "metadata", source, given, digest_of(list(corrections)), changed)
     writer.put("corrections", after)
     return Imported(len(corrections), changed, waiting, import_id)
+
+
+def follow_dashboard(writer: Writer, corrections: Sequence[Correction], place: str) -> None:
+    """A Dashboard is one import that is kept up to date, so the user's later imports go on outranking it."""
+    name = dashboard_import(writer.manifest, place) or writer.manifest.new_name("import", writer.manifest.imports)
+    given, before = records_to_table("metadata_imports", corrections), writer.read("metadata_imports", name)
+    rows = pa.concat_tables([before.filter(pc.invert(among(before["bin_id"], given["bin_id"]))), given]).sort_by(
+        "bin_id"
+    )
+    if not rows.equals(before):
+        writer.put("metadata_imports", rows, name)
+        note_import(writer, name, "metadata", place, len(rows), place)
+        rebuild_corrections(writer)
+
+
+def dashboard_import(manifest: Manifest, place: str) -> str | None:
+    return next((name for name, one in manifest.imports.items() if one.digest == place), None)
 
 
 def rebuild_corrections(writer: Writer) -> None:

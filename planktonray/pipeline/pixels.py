@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
@@ -10,6 +11,7 @@ from typing import TypeVar
 import pyarrow as pa
 
 from planktonray.errors import InputError, UnreadableError
+from planktonray.pipeline.request import connections
 from planktonray.pipeline.vectors import files_holding
 from planktonray.records import Pixels, Row
 from planktonray.sources.files import images
@@ -18,12 +20,13 @@ from planktonray.sources.ifcb.bins import BinFiles, read_rois
 from planktonray.sources.listing import FoundBin, list_source
 from planktonray.sources.locations import IN_ZIP, Reader
 from planktonray.sources.walk import Entry
+from planktonray.sources.web.client import limit_connections
 from planktonray.store.manifest import Manifest
 from planktonray.store.sql.database import connect
 from planktonray.store.storage import Store
 from planktonray.store.writer import among
 
-_READERS = 16
+_READERS, _FEW = 16, 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,12 +64,24 @@ def read_images(refs: Iterable[Ref], reader: Reader) -> Iterator[tuple[Ref, Pixe
                 yield ref, fault
             else:
                 try:
-                    yield ref, images.decode_image(reader.read(ref.source, images.MAX_BYTES))
+                    yield ref, images.decode_organism(reader.read(ref.source, images.MAX_BYTES))
                 except (UnreadableError, OSError) as error:
                     yield ref, error
 
 
-def _read_ahead(refs: Sequence[Ref]) -> Iterator[tuple[Ref, Pixels | Exception]]:
+def _read_remote(refs: Sequence[Ref], dashboards: Collection[str]) -> list[tuple[Ref, Pixels | Exception]]:
+    """Of one bin or file. A Dashboard sends a single image far sooner than its whole bin."""
+    reader, folder = Reader(keeps=True), refs[0].source.rpartition("/")[0]
+    if folder in dashboards and len(refs) <= _FEW:
+        with suppress(OSError, UnreadableError):
+            return [
+                (ref, images.decode_image(reader.read(f"{folder}/{ref.image_id}.png", images.MAX_BYTES)))
+                for ref in refs
+            ]
+    return list(read_images(refs, reader))
+
+
+def _read_ahead(refs: Sequence[Ref], dashboards: Collection[str] = ()) -> Iterator[tuple[Ref, Pixels | Exception]]:
     """Several remote bins or files at a time, since each read mostly waits. A zip is opened once."""
     remote = [ref for ref in refs if "://" in ref.source and IN_ZIP not in ref.source]
     with Reader() as reader:
@@ -74,7 +89,7 @@ def _read_ahead(refs: Sequence[Ref]) -> Iterator[tuple[Ref, Pixels | Exception]]
     groups = [list(own) for _, own in groupby(remote, lambda ref: ref.source)]
     with ThreadPoolExecutor(_READERS) as pool:
         for start in range(0, len(groups), 4 * _READERS):
-            for read in pool.map(lambda own: list(read_images(own, Reader())), groups[start : start + 4 * _READERS]):
+            for read in pool.map(lambda own: _read_remote(own, dashboards), groups[start : start + 4 * _READERS]):
                 yield from read
 
 
@@ -86,11 +101,12 @@ class Archive:
 
     def read(self, ids: Collection[str]) -> Iterator[tuple[str, Pixels | Exception]]:
         """In the order that is fastest to read."""
+        limit_connections(connections(self.manifest))
         refs = self.locate(ids)
         for image_id in set(ids) - {ref.image_id for ref in refs}:
             yield image_id, UnreadableError("the store has no such image")
         lost = []
-        for ref, pixels in _read_ahead(refs):
+        for ref, pixels in _read_ahead(refs, self.manifest.options.get("dashboards", ())):
             if isinstance(pixels, Exception) and self.moved_to:
                 lost.append(self._relocated(ref))
             else:
@@ -110,6 +126,13 @@ class Archive:
             if len(faults) > max(1, len(ids) / 5):
                 raise InputError(f"{message} If they have moved, give their new place with --labels.")
             warn(message)
+
+    def links(self, ids: Collection[str], dashboard: str | None) -> dict[str, str]:
+        """Each ROI's page on the Dashboard that it came from, or else on the one given."""
+        known = self.manifest.options.get("dashboards", ())
+        folders = {ref.image_id: ref.source.rpartition("/")[0] for ref in self._in_bins(ids)} if known else {}
+        places = {one: folders[one] if folders.get(one) in known else dashboard for one in ids if parse_name(one).roi}
+        return {one: f"{place}/{one}.html" for one, place in places.items() if place}
 
     def locate(self, ids: Collection[str]) -> list[ImageRef]:
         refs = self._in_bins(ids)

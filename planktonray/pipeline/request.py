@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from planktonray import defaults
 from planktonray.cluster.sizing import Resources
+from planktonray.store.manifest import Manifest
 
 CONFIRM_ADVICE = "If that is deliberate, run once with --confirm-removal"
 
@@ -47,7 +49,13 @@ class Request:
     keep_label_map: bool = True  # False only tries it out
     confirm_removal: bool = False  # what is missing from the sources is meant to be
     biovolume: bool | None = None  # None: as the last run that said
+    connections: int | None = None  # this and the next are kept too
+    class_level: int | None = None  # of the labelled sets; 0 goes back to the conventions
 
     @property
     def origins(self) -> list[str]:
         return [source.location for source in self.sources]
+
+
+def connections(manifest: Manifest) -> int:
+    return manifest.options.get("connections", defaults.CONNECTIONS)

@@ -10,9 +10,12 @@ _BIN = re.compile(rf"(?<![A-Za-z0-9])(?:{_OLD}|{_NEW})(?!\d)", re.ASCII)
 _ROI_NUMBER = re.compile(r"_(\d{1,9})", re.ASCII)
 _TIME = re.compile(
     r"(?<!\d)(?P<year>(?:19|20)\d\d)(?P<dash>[-_]?)(?P<month>\d\d)(?P=dash)(?P<day>\d\d)"
-    r"(?:[T_ -]?(?P<hour>\d\d)(?P<colon>[-_:.]?)(?P<minute>\d\d)(?P=colon)(?P<second>\d\d))?(?!\d)",
+    r"(?:[T_ -]?(?P<hour>\d\d)(?P<colon>[-_:.]?)(?P<minute>\d\d)(?P=colon)(?P<second>\d\d)(?:\d{3})?)?(?!\d)",
     re.ASCII,
 )
+_INSTRUMENT_FIRST = re.compile(r"IFCB(\d{1,9})_?(D\d{8}T\d{6})_?P(\d{1,9})", re.ASCII)  # as older ifcb-tools name a ROI
+# Scripps-type cameras: a name, seconds or microseconds since 1970, then frame, position and size.
+_UNIX_TIME = re.compile(r"[A-Za-z]\w*-([12]\d{9})(?:\d{3}|\d{6})?(?:-\d+){4}", re.ASCII)
 YEARS = range(1900, 2100)
 
 
@@ -43,10 +46,14 @@ def roi_id(bin_id: str, number: int) -> str:
 
 
 def parse_name(stem: str) -> NameFacts:
+    if other := _INSTRUMENT_FIRST.fullmatch(stem):
+        stem = f"{other[2]}_IFCB{int(other[1]):03d}_{other[3]}"
     match = _BIN.search(stem)
     if match and (found := _bin_id(match)):
         number = _ROI_NUMBER.fullmatch(stem, match.end()) if match.start() == 0 else None
         return NameFacts(found.time, found, int(number[1]) if number else None)
+    if unix := _UNIX_TIME.search(stem):
+        return NameFacts(datetime(1970, 1, 1) + timedelta(seconds=int(unix[1])))
     return NameFacts(_time_in(stem))
 
 
@@ -76,6 +83,8 @@ def _time_in(stem: str) -> datetime | None:
     for match in _TIME.finditer(stem):
         if match[0] == stem and stem.isdigit() and len(stem) == 8:
             continue  # a bare eight-digit name is a serial number more often than a date
+        if not match["dash"] and not match["hour"] and not 1990 <= int(match["year"]) <= datetime.now().year + 1:
+            continue  # and so are eight digits from before digital cameras, or from the future
         clock = "".join(match[part] or "00" for part in ("hour", "minute", "second"))
         try:
             return _datetime(f"{match['year']}{match['month']}{match['day']}T{clock}")

@@ -15,7 +15,7 @@ _TYPES: dict[str, tuple[str, tuple[type, ...]]] = {
     **dict.fromkeys((*_PATHS, "features", "detector", "skip_folders", "dashboard"), ("text", (str,))),
     **dict.fromkeys(("since", "until"), ("a date", (str, int, date))),
     **dict.fromkeys(("accept", "gpus", "wait"), ("a number", (int, float))),
-    **dict.fromkeys(("actors", "threads"), ("a whole number", (int,))),
+    **dict.fromkeys(("actors", "threads", "connections", "class_level"), ("a whole number", (int,))),
     **dict.fromkeys(("optimize", "biovolume"), ("true or false", (bool,))),
     "instruments": ("a name such as IFCB114", (str, int)),
 }

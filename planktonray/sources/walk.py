@@ -1,6 +1,7 @@
 """Listing every file below a location, zips included, one folder at a time."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack
 from stat import S_ISDIR, S_ISREG
@@ -11,7 +12,9 @@ from fsspec.implementations.local import LocalFileSystem
 
 from planktonray.errors import InputError, UnreadableError
 from planktonray.records import Reject
-from planktonray.sources.locations import IN_ZIP, exists, open_zip, os_errors, resolve
+from planktonray.sources.locations import IN_ZIP, exists, open_zip, os_errors, resolve_source
+from planktonray.sources.web.client import is_web
+from planktonray.sources.web.folders import children as web_children
 
 MAX_DEPTH = 100  # folders
 _TOO_DEEP = f"it lies {MAX_DEPTH} folders deep, which is the limit"
@@ -37,7 +40,10 @@ class Entry(NamedTuple):
 
 
 def walk(root: str) -> Iterator[Entry | Reject]:
-    fs, path = resolve(root)
+    if is_web(root):
+        yield from _on_the_web(root)
+        return
+    fs, path = resolve_source(root)
     try:
         with os_errors():
             info = fs.info(path)
@@ -52,9 +58,19 @@ def walk(root: str) -> Iterator[Entry | Reject]:
         yield Entry(root, (), root.rpartition("/")[2], info["size"], _stamp(info))
 
 
+def _on_the_web(root: str) -> Iterator[Entry | Reject]:
+    name = root.rpartition("/")[2]
+    if name.lower().endswith(".zip"):
+        yield from _zip(root, ())
+    elif re.search(r"\.[a-zA-Z]\w\w?\w?$", name) and root.count("/") > 2:
+        yield Entry(root, (), name, 0, "web")
+    else:
+        yield from _folder(None, "", root, (), set())
+
+
 def is_vacant(root: str) -> bool:
     """Gone, or without any file, as an empty mount point is."""
-    return not exists(root) or next(walk(root), None) is None
+    return not is_web(root) and (not exists(root) or next(walk(root), None) is None)
 
 
 def _is_clutter(name: str) -> bool:
@@ -87,7 +103,7 @@ def _remote_children(fs: AbstractFileSystem, path: str, deep: bool) -> Iterator[
 
 
 def _folder(
-    fs: AbstractFileSystem, prefix: str, path: str, folders: tuple[str, ...], seen: set[str]
+    fs: AbstractFileSystem | None, prefix: str, path: str, folders: tuple[str, ...], seen: set[str]
 ) -> Iterator[Entry | Reject]:
     local = isinstance(fs, LocalFileSystem)
     if local:
@@ -97,8 +113,9 @@ def _folder(
         seen.add(real)
     try:
         with os_errors():
-            children = list(_local_children(path) if local else _remote_children(fs, path, deep=bool(folders)))
-    except OSError as error:
+            remote = _remote_children(fs, path, deep=bool(folders)) if fs else web_children(path)
+            children = list(_local_children(path) if local else remote)
+    except (OSError, UnreadableError) as error:
         yield Reject(prefix + path, "folder", f"cannot list it: {error}")
         return
     path = path.rstrip("/")

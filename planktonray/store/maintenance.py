@@ -17,7 +17,7 @@ from planktonray.store.writer import Writer
 
 TARGET_BYTES = 2**28
 CHECKPOINTS = "tuning"
-_APPENDED = ("images", "sizes", "features", "label_history", "evaluations", "alert_examples")
+_APPENDED = ("images", "sizes", "predictions", "features", "label_history", "evaluations", "alert_examples")
 
 
 def find_damage(store: Store, manifest: Manifest, quick: bool) -> dict[File, str]:

@@ -64,6 +64,7 @@ class ImportRecord:
     time: str | None
     rows: int
     digest: str = ""  # of what it says
+    bank: str = ""  # the name of a set of predictions
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,11 @@ class Manifest:
     def leader(self, feature_set: str) -> str:
         """The set whose files the scores follow. Of fused sets it is the widest, so that the others fit beside it."""
         return max(members(feature_set), key=self.width)
+
+
+def prediction_files(manifest: Manifest, bank: str) -> list[File]:
+    imports = {name for name, record in manifest.imports.items() if record.bank == bank}
+    return [file for file in manifest.select("predictions") if file.owner in imports]
 
 
 def covering(files: Iterable[File], times: Iterable[datetime | None]) -> list[File]:

@@ -100,6 +100,7 @@ SCHEMAS = {
         size_deviation=pa.float32(),
         evidence=pa.binary(),  # a byte for each class: four times the log of how much less likely it is than the best
     ),
+    "predictions": _schema(**_IMAGE, bank=TEXT, **{"class": TEXT}, nearest_class=TEXT, probability=pa.float32()),
     "compositions": _schema(site=TEXT, day=pa.date32(), state=TEXT, weights=pa.list_(REAL)),
     "mismatches": _schema(
         bank=TEXT, instrument=TEXT, day=pa.date32(), **{"class": TEXT}, images=BIG, reason=TEXT, site=TEXT

@@ -98,7 +98,7 @@ def test_stations_bottles_and_cultures_stay_apart(lab, tmp_path, caplog):
     where = "class = 'chain' AND day = '2022-05-01'"
     pooled = rows(lab.store, f"SELECT site, instrument, images, round(per_ml, 3) FROM populations WHERE {where}")
     assert pooled == [("Aa", "IFCB900", 1, 0.109), ("B", "IFCB900", 1, 0.218)]
-    each = "SELECT niskin, depth, latitude, per_ml_low * ml_analyzed, per_ml_high * ml_analyzed, environmental FROM samples"
+    each = "SELECT niskin, depth, latitude, per_ml_low * 4.587, per_ml_high * 4.587, environmental FROM samples"
     found = rows(lab.store, f"{each} WHERE class = 'chain' AND year = 2022 ORDER BY time")
     assert found[0] == (
         "1",

@@ -1,7 +1,7 @@
 """The alerts stage: run the rules and store the episodes. Those of a store with no bank have the owner ""."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 
@@ -25,8 +25,8 @@ from planktonray.store import settled
 from planktonray.store.manifest import File, Manifest
 from planktonray.store.schemas import rows_to_table
 from planktonray.store.settled import digest_of
-from planktonray.store.sql.database import connect
-from planktonray.store.sql.views import define_views
+from planktonray.store.sql.database import Database, connect
+from planktonray.store.sql.views import view_sql
 from planktonray.store.storage import Store
 from planktonray.store.writer import Writer, now
 
@@ -119,34 +119,29 @@ def _bank_rows(
     writer: Writer, tasks: TaskMap, bank: str, stored: list[Alert]
 ) -> tuple[list[Alert], dict[str | None, date]]:
     """The episodes of the rules that need a bank, and the day from which each site's may have changed."""
-    rules, series = Rules(**writer.manifest.options.get("alerts", {})), _populations(writer)
     since = {name: _restart(stored, name, day) for name, day in refresh_summaries(writer, tasks, bank).items()}
+    manifest = writer.manifest
+    shared = writer.store, manifest.select("day_summaries", bank), manifest.banks[bank].classes
+    changed = dict(zip(since, tasks(_morphology_episodes, shared, since.items()), strict=True))
     with connect(writer.store) as db:
-        watched = list(watch_rows(db, writer.manifest))
-    rows = [
-        *rate_rows(series[ANOMALY], rules),
-        *watched,
-        *(row for row in stored if row["kind"] == "morphology" and row["ends"] < since.get(row["site"], date.max)),
-        *_morphology_rows(writer, tasks, bank, series, since),
-    ]
+        named = {ANOMALY, *(str(one.taxon) for episodes in changed.values() for one in episodes)}
+        series = population_series(db, view_sql(db, manifest, "populations"), named)
+        rows = [*rate_rows(series[ANOMALY], Rules(**manifest.options.get("alerts", {}))), *watch_rows(db, manifest)]
+    rows += (row for row in stored if row["kind"] == "morphology" and row["ends"] < since.get(row["site"], date.max))
+    rows += (
+        alert_of(one, site, series[str(one.taxon)][site]) for site, episodes in changed.items() for one in episodes
+    )
     return rows, since
 
 
-def _morphology_rows(
-    writer: Writer, tasks: TaskMap, bank: str, series: dict[str, Series], since: dict[str | None, date]
-) -> Iterator[Alert]:
-    shared = writer.store, writer.manifest.select("day_summaries", bank), writer.manifest.banks[bank].classes
-    for site, episodes in zip(since, tasks(_morphology_episodes, shared, since.items()), strict=True):
-        yield from (alert_of(one, site, series[str(one.taxon)][site]) for one in episodes)
-
-
-def _populations(writer: Writer) -> dict[str, Series]:
+def population_series(db: Database, populations: str, classes: Collection[str]) -> dict[str, Series]:
     series: dict[str, Series] = defaultdict(lambda: defaultdict(list))
-    with connect(writer.store) as db:
-        define_views(db, writer.manifest, "populations")
-        rows = db.table("""
-            SELECT class, site, day, (sum(images) OVER (PARTITION BY site, day))::BIGINT, images, per_ml
-            FROM populations ORDER BY day""")
+    rows = db.table(
+        f"""SELECT class, site, day, total::BIGINT, images, per_ml FROM {populations} p
+            JOIN (SELECT site AS place, day, sum(images) AS total FROM {populations} GROUP BY ALL) USING (day)
+            WHERE site IS NOT DISTINCT FROM place AND list_contains($classes::VARCHAR[], class) ORDER BY day""",
+        classes=list(classes),
+    )
     for name, site, *values in zip(*(column.to_pylist() for column in rows.columns), strict=True):
         series[name][site].append(Day(*values))
     return series

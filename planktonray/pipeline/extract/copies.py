@@ -7,6 +7,7 @@ from planktonray.records import Reject
 from planktonray.sources.ifcb.bins import Bin, BinFiles, file_sizes, read_bin
 from planktonray.sources.listing import FoundBin
 from planktonray.sources.locations import Reader
+from planktonray.sources.web.client import is_web
 
 
 def read_whole_copy(job: BinJob, reader: Reader) -> tuple[tuple[FoundBin, Bin] | None, list[Reject]]:
@@ -22,6 +23,7 @@ def read_whole_copy(job: BinJob, reader: Reader) -> tuple[tuple[FoundBin, Bin] |
         else:
             return (copy, content), [_passed_over(*fault) for fault in faults]
     lasting = all(isinstance(error, UnreadableError | FileNotFoundError) for _, error in faults[1:])
+    lasting &= not is_web(job.files.roi)  # where no stamp would show that it has been mended
     first = faults[0][1]
     return None, [reject_for(job, str(first), lasting and isinstance(first, UnreadableError))]
 

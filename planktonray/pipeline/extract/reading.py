@@ -1,6 +1,8 @@
 """Reading a shard in batches: pixels to embed, and the rows that describe them."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -14,13 +16,13 @@ from planktonray.pipeline.pixels import read_images
 from planktonray.records import Pixels, Reject
 from planktonray.sources.ids import roi_id
 from planktonray.sources.ifcb.bins import Bin, BinFiles
-from planktonray.sources.locations import Reader
+from planktonray.sources.locations import IN_ZIP, Reader
 from planktonray.store.schemas import SCHEMAS
 
 T = TypeVar("T")
 _ROWS = pa.unify_schemas([SCHEMAS["images"], pa.schema(map(SCHEMAS["features"].field, ("archive", "digest")))])
 _OF_THE_JOB = [name for name in _ROWS.names if name not in ("height", "width")]
-_BATCH_BYTES = 2**27
+_BATCH_BYTES, _BINS_AHEAD, _FIRST_REMOTE = 2**27, 4, 32
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,27 @@ def read_batches(shard: Shard, size: int) -> Iterator[Batch]:
     """Each has about `size` images, or fewer if they are large. A bin is never split."""
     with Reader() as reader:
         if shard.is_raw:
-            for bins in in_batches((read_bin_job(job, reader) for job in shard.jobs), lambda read: read[0], size):
+            is_remote = any("://" in job.files.roi and IN_ZIP not in job.files.roi for job in shard.jobs)
+            read = _read_ahead(shard.jobs) if is_remote else (read_bin_job(job, reader) for job in shard.jobs)
+            for bins in in_batches(read, lambda read: read[0], size, _FIRST_REMOTE if is_remote else size):
                 yield [image for images, _ in bins for image in images], join_rows([rows for _, rows in bins])
         else:
             yield from map(_file_batch, in_batches(read_images(shard.jobs, reader), _pixels_in, size))
+
+
+def _read_ahead(jobs: Sequence[BinJob]) -> Iterator[Batch]:
+    """In order, with the next few bins already on their way."""
+
+    def read(job: BinJob) -> Batch:
+        with Reader() as reader:
+            return read_bin_job(job, reader)
+
+    with ThreadPoolExecutor(_BINS_AHEAD) as pool:
+        coming = deque(pool.submit(read, job) for job in jobs[:_BINS_AHEAD])
+        for job in jobs[_BINS_AHEAD:]:
+            yield coming.popleft().result()
+            coming.append(pool.submit(read, job))
+        yield from (one.result() for one in coming)
 
 
 def read_bin_job(job: BinJob, reader: Reader) -> Batch:
@@ -107,15 +126,18 @@ def _file_batch(read: list[tuple[ImageJob, Pixels | Exception]]) -> Batch:
     return images, Rows(table, table.filter(pa.array(is_new, pa.bool_())), rejects=rejects, is_new=is_new)
 
 
-def in_batches(items: Iterable[T], images_of: Callable[[T], list[Pixels]], size: int) -> Iterator[list[T]]:
+def in_batches(
+    items: Iterable[T], images_of: Callable[[T], list[Pixels]], size: int, first: int | None = None
+) -> Iterator[list[T]]:
+    """They double from the size `first`, so that work starts before a whole batch has come."""
     group: list[T] = []
-    count = held = 0
+    count, held, wanted = 0, 0, min(size, first or size)
     for item in items:
         group.append(item)
         count += len(images := images_of(item))
         held += sum(image.nbytes for image in images)
-        if count >= size or held > _BATCH_BYTES:
+        if count >= wanted or held > _BATCH_BYTES:
             yield group
-            group, count, held = [], 0, 0
+            group, count, held, wanted = [], 0, 0, min(size, 2 * wanted)
     if group:
         yield group

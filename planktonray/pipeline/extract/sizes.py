@@ -13,7 +13,8 @@ from planktonray.pipeline.pixels import Archive
 from planktonray.pipeline.progress import progress
 from planktonray.pipeline.request import Selection
 from planktonray.pipeline.visibility import check_visible
-from planktonray.records import Array, Row
+from planktonray.records import Array, Row, serial_map
+from planktonray.sources.web.client import is_web
 from planktonray.store import settled
 from planktonray.store.manifest import File, covering, overlapping
 from planktonray.store.schemas import SCHEMAS, rows_to_table
@@ -25,14 +26,12 @@ from planktonray.store.writer import Writer, by_year
 _KEYS, _TASK_IMAGES = SCHEMAS["sizes"].names[:5], 5000
 
 
-def write_sizes(store: Store, images: pa.Table, sizes: Array, raw: bool, owner: str = "") -> list[File]:
+def write_sizes(store: Store, images: pa.Table, sizes: Array, raw: bool) -> list[File]:
     rows = pa.table(
-        [*images.select(_KEYS).columns, *(pa.array(column, from_pandas=True) for column in sizes.T)],
+        [*images.select(_KEYS).columns, *sizes.T.copy()],
         schema=SCHEMAS["sizes"],
     )
-    return [
-        file for year, own in by_year(rows) for file in store.write("sizes", [own], year=year, raw=raw, owner=owner)
-    ]
+    return [file for year, own in by_year(rows) for file in store.write("sizes", [own], year=year, raw=raw)]
 
 
 def keep_imported_sizes(writer: Writer, measured: Sequence[File]) -> None:
@@ -69,9 +68,10 @@ def _measure_year(writer: Writer, cluster: Cluster, year: int | None, selection:
         if count := lacking.count():
             writer.commit()
             check_visible(cluster, writer.store)
+            on_the_web = any(map(is_web, writer.manifest.sources))  # one process keeps to the allowed connections
             tasks = _in_tasks(db.chunks(f"FROM {lacking}"), selection)
             with progress("Measuring", count) as advance:
-                for files, unread in cluster.map(_measure, archive, tasks):
+                for files, unread in (serial_map if on_the_web else cluster.map)(_measure, archive, tasks):
                     writer.swap([], files)
                     faults += unread
                     advance(sum(file.rows for file in files))

@@ -9,7 +9,7 @@ from functools import partial
 
 from planktonray.cluster.pool import ActorPool, Crashed, InProcess
 from planktonray.cluster.session import Cluster
-from planktonray.cluster.sizing import Resources, choose_slot
+from planktonray.cluster.sizing import Resources, choose_slot, count_slots
 from planktonray.features.recipes import members, recipe_of
 from planktonray.log import log
 from planktonray.pipeline.extract.codebooks import add_codebook, lacks_codebook
@@ -25,10 +25,11 @@ from planktonray.pipeline.inventory.sync import sync_sources
 from planktonray.pipeline.labels.resolve import labelled_bins
 from planktonray.pipeline.progress import progress
 from planktonray.pipeline.rejects import read_rejects, replace_rejects
-from planktonray.pipeline.request import Request
+from planktonray.pipeline.request import Request, connections
 from planktonray.pipeline.visibility import check_visible
 from planktonray.records import Reject
 from planktonray.sources.listing import FoundBin
+from planktonray.sources.web.client import is_web
 from planktonray.store import settled
 from planktonray.store.settled import digest_of
 from planktonray.store.sql.database import connect
@@ -150,18 +151,27 @@ class _Extractors:
     def _pool_for(self, images: int, count: int) -> ActorPool | InProcess:
         measures = bool(self.writer.manifest.options.get("biovolume"))
         resources, worker = self.request.resources, partial(Extractor, self.writer.store, self.factory, measures)
+        allowed = connections(self.writer.manifest)
         is_small = images < recipe_of(self.factory.name).images_worth_ray
         if is_small and self.cluster.is_own and resources == Resources():
-            self.pool = self.pool or InProcess(worker)
+            self.pool = self.pool or InProcess(partial(worker, allowed))
             return self.pool
         most = max(1, min(count, resources.actors or images // _IMAGES_WORTH_AN_ACTOR))
-        if isinstance(self.pool, ActorPool) and (self.pool.slot.threads == 1 or most <= self.pool.most):
+        on_the_web = any(map(is_web, self.request.origins or self.writer.manifest.sources))
+        most = min(most, allowed) if on_the_web else most  # each gets its share of the connections
+        if (
+            isinstance(self.pool, ActorPool)
+            and not on_the_web
+            and (self.pool.slot.threads == 1 or most <= self.pool.most)
+        ):
             self.pool.most = max(self.pool.most, most)
         else:  # there is none, or it was sized for less
             self.close()
             slot = choose_slot(self.cluster.nodes(), resources, most)
             check_visible(self.cluster, self.writer.store, self.request.origins)
-            self.pool = ActorPool(self.cluster, worker, slot, resources, most)
+            if on_the_web:
+                most = min(most, max(1, count_slots(self.cluster.nodes(), slot)))
+            self.pool = ActorPool(self.cluster, partial(worker, max(1, allowed // most)), slot, resources, most)
         return self.pool
 
     def _commit(self, results: list[ShardResult]) -> None:

@@ -21,6 +21,7 @@ from planktonray.pipeline.extract.sizes import write_sizes
 from planktonray.pipeline.feature_sets import EncoderFactory
 from planktonray.pipeline.visibility import require_visible
 from planktonray.records import Array, Pixels
+from planktonray.sources.web.client import limit_connections
 from planktonray.store.manifest import File
 from planktonray.store.schemas import SCHEMAS
 from planktonray.store.storage import Store, new_id
@@ -30,11 +31,12 @@ T = TypeVar("T")
 
 
 class Extractor:
-    def __init__(self, store: Store, factory: EncoderFactory, measures: bool, slot: Slot) -> None:
+    def __init__(self, store: Store, factory: EncoderFactory, measures: bool, connections: int, slot: Slot) -> None:
         from planktonray.features.device import prepare_process
 
         require_visible(store, "an actor's node")  # it may have joined after the driver's check
         prepare_process(slot.threads)
+        limit_connections(connections)
         pa.set_cpu_count(slot.threads or pa.cpu_count())
         self.store, self.name, self.measures = store, factory.name, measures
         self.encoder = factory.build("cuda" if slot.gpus else "cpu")

@@ -18,7 +18,7 @@ from planktonray.store.settled import digest_of
 from planktonray.store.sql.database import Database, literal
 from planktonray.store.writer import Writer
 
-_ID_RULES = 2  # with another number, catalogues are made again
+_ID_RULES = 3  # with another number, catalogues are made again
 _KEEP_IDS = """
     CREATE OR REPLACE TABLE catalogue AS
     SELECT l.* REPLACE (coalesce(l.image_id, k.image_id) AS image_id,
@@ -28,8 +28,14 @@ _KEEP_IDS = """
 # A copy that was changed in place is an image of its own.
 _SPLIT_IDS = """
     UPDATE catalogue c SET image_id = NULL
-    WHERE roi IS NULL AND EXISTS (FROM known k WHERE k.source = c.source AND k.digest <> c.digest)
+    WHERE contains(image_id, '~') AND EXISTS (FROM known k WHERE k.source = c.source AND k.digest <> c.digest)
       AND EXISTS (FROM everywhere e WHERE e.image_id = c.image_id AND e.source <> c.source AND e.digest <> c.digest)
+"""
+# Two EcoTaxa projects may use one id for different objects.
+_PART_OBJECTS = """
+    UPDATE catalogue c SET image_id = NULL WHERE roi IS NULL AND above IS NULL AND EXISTS (
+        FROM everywhere e WHERE e.image_id = c.image_id AND e.digest <> c.digest
+        AND (e.bin_id IS DISTINCT FROM c.bin_id OR e.time IS DISTINCT FROM c.time))
 """
 # A new file with the bytes of one that has vanished is that one, moved or renamed. Copies pair off in order.
 _INHERIT_IDS = """
@@ -52,7 +58,7 @@ _SHARE_IDS = """
         GROUP BY digest, time HAVING bool_or(archive)
     )
     UPDATE catalogue c SET image_id = shared.image_id FROM shared
-    WHERE c.roi IS NULL AND c.digest = shared.digest AND c.time IS NOT DISTINCT FROM shared.time
+    WHERE contains(c.image_id, '~') AND c.digest = shared.digest AND c.time IS NOT DISTINCT FROM shared.time
 """
 # With the path within the source in it, two folders that use the same names do not collide.
 _MINT_IDS = """
@@ -88,9 +94,9 @@ def update_catalogue(writer: Writer, source: Source, found: Listing) -> list[Rej
     db.define(everywhere=f"(FROM catalogue UNION ALL BY NAME FROM {elsewhere})")
     db.define_stored(manifest, "label_imports")
     inherit = (_INHERIT_IDS.format(name=name) for name in ("parse_filename(source)", "''"))
-    for statement in (_SPLIT_IDS, *inherit, _MINT_IDS, _SHARE_IDS):
+    for statement in (_SPLIT_IDS, _PART_OBJECTS, *inherit, _MINT_IDS, _SHARE_IDS):
         db.execute(statement)
-    current = f"""SELECT * EXCLUDE (key, depth) FROM catalogue WHERE digest IS NOT NULL
+    current = f"""SELECT * EXCLUDE (key, level, above) FROM catalogue WHERE digest IS NOT NULL
                   UNION ALL BY NAME FROM old WHERE {is_hidden} ORDER BY source"""
     writer.swap(old, store.write("files", db.chunks(current, "files"), owner=source.location))
     still_away = db.chunks("SELECT DISTINCT * FROM left_here ANTI JOIN everywhere USING (image_id)", "departed_files")
@@ -106,9 +112,11 @@ def _check_labels(db: Database, source: Source, found: Listing) -> list[Reject]:
         return []
     if not found.files.count() and not found.rejects:
         raise InputError(f"{source.location} holds no images. A labelled set has a folder of images for each class.")
-    if not db.value(f"SELECT count(*) FROM {found.files} WHERE depth > 0"):
+    if not db.value(f"SELECT count(*) FROM {found.files} WHERE level > 0 OR above IS NULL"):
         db.execute(f"UPDATE {found.files} SET label = $label", label=root_label(source.location))
-    strays = db.rows(f"SELECT source FROM {found.files} WHERE label IS NULL AND NOT archive LIMIT 1000")
+    strays = db.rows(
+        f"SELECT source FROM {found.files} WHERE label IS NULL AND NOT archive AND above NOT NULL LIMIT 1000"
+    )
     reserved = db.value(f"SELECT count(*) FROM {found.files} WHERE lower(label) = '{ANOMALY}'")
     rejects = [
         Reject(row["source"], "name", "it is in no class folder", False, origin=source.location) for row in strays

@@ -6,11 +6,12 @@ from planktonray.store.writer import Writer
 
 # Ids with a ~ are made from files. A ROI's id fixes its time, and no two ROIs are one image.
 _OUTDATED = """
-    SELECT image_id FROM stored s WHERE contains(image_id, '~') AND if(
+    SELECT image_id FROM stored s
+    WHERE (contains(image_id, '~') OR image_id IN (SELECT image_id FROM files WHERE roi IS NULL)) AND if(
         image_id IN (SELECT image_id FROM files),
         -- Its new name or folder gives another time.
         NOT EXISTS (FROM files f WHERE f.image_id = s.image_id
-                    AND (f.time, f.year) IS NOT DISTINCT FROM (s.time, s.year)),
+                    AND (f.time, f.year, f.bin_id) IS NOT DISTINCT FROM (s.time, s.year, s.bin_id)),
         -- It is listed under another id.
         EXISTS (FROM files f WHERE f.digest = s.digest AND f.archive = s.archive
                 AND f.time IS NOT DISTINCT FROM s.time))
@@ -27,7 +28,7 @@ def reconcile_files(writer: Writer) -> None:
     with connect(writer.store) as db:
         vectors = db.stored(manifest, "features", raw=False)
         db.define_stored(manifest, "files")
-        db.define(stored=f"(SELECT DISTINCT image_id, time, year, digest, archive FROM {vectors})")
+        db.define(stored=f"(SELECT DISTINCT image_id, bin_id, time, year, digest, archive FROM {vectors})")
         db.define(archive_files=db.scan("files", of_archives))
         outdated, left_out = (db.table(query)["image_id"].to_pylist() for query in (_OUTDATED, _LEFT_OUT))
     drop_files(writer, outdated)

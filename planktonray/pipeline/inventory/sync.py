@@ -7,15 +7,18 @@ from planktonray.errors import InputError
 from planktonray.pipeline.banks import note_labels_of_choice
 from planktonray.pipeline.inventory.absences import keep_lost_labels, note_vacant_source
 from planktonray.pipeline.inventory.catalogue import update_catalogue
-from planktonray.pipeline.inventory.listing import Listing, take_listing
+from planktonray.pipeline.inventory.listing import Listing, empty_listing, take_listing
 from planktonray.pipeline.inventory.reconcile import reconcile_files
 from planktonray.pipeline.labels.label_map import check_label_map
 from planktonray.pipeline.labels.resolve import refresh_labels
+from planktonray.pipeline.metadata import follow_dashboard
 from planktonray.pipeline.rejects import read_rejects, replace_rejects
-from planktonray.pipeline.request import Request, Source
+from planktonray.pipeline.request import Request, Selection, Source, connections
 from planktonray.records import Reject
+from planktonray.sources.dashboard import is_dashboard, list_dataset
 from planktonray.sources.listing import FoundBin
 from planktonray.sources.locations import exists, is_inside
+from planktonray.sources.web.client import is_web, limit_connections
 from planktonray.store.manifest import Manifest
 from planktonray.store.sql.database import connect
 from planktonray.store.sql.verdicts import label_names
@@ -40,6 +43,12 @@ def sync_sources(writer: Writer, request: Request) -> list[FoundBin]:
     note_labels_of_choice(writer)
     if request.skip_folders is not None:
         writer.keep_option("skip_folders", list(request.skip_folders))
+    if request.connections:
+        writer.keep_option("connections", request.connections)
+    if request.class_level is not None:
+        levels = {one.location: request.class_level for one in request.sources if one.labelled}
+        writer.keep_option("class_levels", writer.manifest.options.get("class_levels", {}) | levels)
+    limit_connections(connections(writer.manifest))
     before = writer.manifest
     roles = {one.location: sorted({*one.roles, *before.sources.get(one.location, ())}) for one in request.sources}
     writer.update(sources=before.sources | roles)
@@ -56,7 +65,7 @@ def sync_sources(writer: Writer, request: Request) -> list[FoundBin]:
         check_label_map(request.label_map, label_names(writer.store, writer.manifest))
         if request.keep_label_map:
             writer.keep_option("label_map", request.label_map)
-    return [item for item in bins if request.selection.takes(item.files.id.time, item.files.id.instrument)]
+    return [item for item in bins if request.selection.takes(item.time or item.files.id.time, item.files.id.instrument)]
 
 
 def _around_new_labelled_sets(before: Manifest, given: dict[str, list[str]]) -> list[str]:
@@ -68,13 +77,23 @@ def _around_new_labelled_sets(before: Manifest, given: dict[str, list[str]]) -> 
 
 def _sync_source(writer: Writer, place: str, is_known: bool, request: Request) -> list[FoundBin]:
     manifest, source = writer.manifest, _known_source(writer.manifest, place)
+    if place in manifest.options.get("dashboards", ()) or (not is_known and is_dashboard(place)):
+        return _sync_dashboard(writer, source, is_known, request.selection)
     labelled_sets = [
         inner for inner, roles in manifest.sources.items() if roles == ["labels"] and is_inside(inner, place)
     ]
     skipped = manifest.options.get("skip_folders", SKIP_FOLDERS)
     with connect(writer.store) as db:
         is_gone = is_known and not exists(place)
-        found = None if is_gone else take_listing(db, source, skipped, [] if source.labelled else labelled_sets)
+        level = manifest.options.get("class_levels", {}).get(place)
+        found = None if is_gone else take_listing(db, source, skipped, [] if source.labelled else labelled_sets, level)
+        if (
+            found
+            and not is_known
+            and is_web(place)
+            and (fault := next((one for one in found.rejects if one.source == place and one.kind == "folder"), None))
+        ):
+            raise InputError(f"{place} is no Dashboard's dataset and no folder listing: {fault.reason}.")
         if not found or (found.is_empty and is_known):
             note_vacant_source(writer, place, request.confirm_removal)
             return []
@@ -83,6 +102,21 @@ def _sync_source(writer: Writer, place: str, is_known: bool, request: Request) -
         writer.update(detached=tuple(other for other in manifest.detached if other != place))
         _forget_vanished(writer, place, found, found.rejects + update_catalogue(writer, source, found))
     return found.bins
+
+
+def _sync_dashboard(writer: Writer, source: Source, is_known: bool, selection: Selection) -> list[FoundBin]:
+    place = source.location
+    if source.labelled:
+        raise InputError(f"{place} is a Dashboard's dataset, which holds no labels. Give it as an archive.")
+    instrument = selection.instruments[0] if len(selection.instruments) == 1 else None
+    dataset = list_dataset(place, selection.since, selection.until, instrument)
+    writer.keep_option("dashboards", sorted({place, *writer.manifest.options.get("dashboards", ())}))
+    follow_dashboard(writer, dataset.corrections, place)
+    if is_known and not (dataset.bins or dataset.rejects) and selection == Selection():
+        dataset.rejects.append(Reject(place, "folder", "the Dashboard lists no bin in this dataset", origin=place))
+    with connect(writer.store) as db:
+        _forget_vanished(writer, place, replace(empty_listing(db), bins=dataset.bins), dataset.rejects)
+    return dataset.bins
 
 
 def _forget_vanished(writer: Writer, origin: str, found: Listing, new: list[Reject]) -> None:

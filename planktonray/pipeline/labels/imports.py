@@ -18,7 +18,7 @@ from planktonray.sources.ids import parse_name
 from planktonray.store.inbox import Action
 from planktonray.store.schemas import rows_to_table
 from planktonray.store.settled import digest_of
-from planktonray.store.sql.database import connect
+from planktonray.store.sql.database import connect, no_rows
 from planktonray.store.writer import Writer, now
 
 
@@ -30,6 +30,7 @@ def import_labels(
     `origins` are by image, where they differ.
     """
     require_usable(labels.values(), origin)
+    labels = labels if origins else _by_file_name(writer, labels)
     rows, absent, changed = _label_rows(writer, labels, {**dict.fromkeys(labels, origin), **(origins or {})})
     if strangers := [row["image_id"] for row in absent if not row["bin_id"]]:
         raise InputError(f"{origin}: {len(strangers):,} ids, such as {strangers[0]!r}, name no image in the store.")
@@ -39,6 +40,21 @@ def import_labels(
     if absent:
         log.warning(f"{len(absent):,} labels are for ROIs that are not in the store. They apply once their bins are.")
     return Imported(len(labels), changed, len(absent), import_id)
+
+
+def _by_file_name(writer: Writer, labels: Mapping[str, str]) -> dict[str, str]:
+    """A table may give a file by its name, if only one image has that name."""
+    names = pa.array([name for name in labels if "~" not in name and parse_name(name).roi is None], pa.string())
+    with connect(writer.store) as db:
+        db.define(
+            names=pa.table({"name": names}),
+            files=db.stored(writer.manifest, "files") if len(names) else no_rows("files"),
+        )
+        found = db.rows("""
+            SELECT name, min(image_id) AS image_id FROM names JOIN files ON name = parse_filename(source, true)
+            WHERE name NOT IN (SELECT image_id FROM files) GROUP BY ALL HAVING count(DISTINCT image_id) = 1""")
+    ids = {row["name"]: row["image_id"] for row in found}
+    return {ids.get(name, name): label for name, label in labels.items()}
 
 
 def require_usable(labels: Iterable[str], origin: str) -> None:

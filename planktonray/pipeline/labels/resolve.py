@@ -41,11 +41,12 @@ _CLAIMS = f"""
         FROM imported LEFT JOIN fixed USING (image_id)
     ),
     spellings AS (
-        SELECT lower(label) AS plain,
+        SELECT replace(lower(label), '_', ' ') AS plain,
                first(label ORDER BY label IN (FROM earlier_names) DESC, uses DESC, label) AS label
         FROM (SELECT label, count(*) AS uses FROM said GROUP BY ALL) GROUP BY ALL
     )
-    SELECT said.* REPLACE (spellings.label AS label) FROM said JOIN spellings ON plain = lower(said.label)
+    SELECT said.* REPLACE (spellings.label AS label) FROM said JOIN spellings
+    ON plain = replace(lower(said.label), '_', ' ')
     WHERE plain NOT IN ('{UNCLASSIFIED}', '{ANOMALY}', '')
 """
 _CONFLICTS = """

@@ -2,8 +2,10 @@
 
 from planktonray.errors import InputError
 from planktonray.pipeline.dropping import drop_rois, stop_counting
+from planktonray.pipeline.imports import forget_imports
 from planktonray.pipeline.inventory.catalogue import point_at_files
 from planktonray.pipeline.labels.resolve import refresh_labels
+from planktonray.pipeline.metadata import dashboard_import, rebuild_corrections
 from planktonray.pipeline.rejects import replace_rejects
 from planktonray.sources.locations import is_inside
 from planktonray.store import settled
@@ -39,6 +41,9 @@ def remove_source(writer: Writer, place: str, role: str | None) -> None:
         affected = {*listed, *(row["image_id"] for row in images if leaves(row["source"]))}
         _drop_images(writer, db, affected, "archive" in manifest.sources[place] and "archive" not in left)
         point_at_files(writer, db)
+    if name := dashboard_import(writer.manifest, place):
+        forget_imports(writer, [name])
+        rebuild_corrections(writer)
     gone = set(bins)
     replace_rejects(writer, lambda old: old.origin == place or (old.bin_id in gone and old.kind == "duplicate"), [])
 

@@ -12,12 +12,18 @@ from PIL.TiffImagePlugin import TiffImageFile
 
 from planktonray.errors import UnreadableError
 from planktonray.records import Array, Pixels
+from planktonray.sources.files.margins import without_margins
 
 IMAGE_SUFFIXES = {"png", "jpg", "jpeg", "tif", "tiff", "bmp"}
 MAX_PIXELS = 64_000_000
 MAX_BYTES = 2**29
 _WHITES = (1, 255, 1023, 4095, 16383, 65535)
 _SUBFILE_TYPE = 254  # a TIFF tag
+
+
+def decode_organism(data: bytes) -> Pixels:
+    """A user's file, as everything but its source sees it."""
+    return without_margins(decode_image(data))
 
 
 def decode_image(data: bytes) -> Pixels:

@@ -9,15 +9,16 @@ import numpy as np
 
 from planktonray.errors import UnreadableError
 from planktonray.records import Array, Pixels
-from planktonray.sources.files.images import MAX_PIXELS
-from planktonray.sources.ids import BinId
+from planktonray.sources.files.images import MAX_PIXELS, decode_image
+from planktonray.sources.ids import BinId, roi_id
 from planktonray.sources.ifcb.adc import Adc, parse_adc
-from planktonray.sources.ifcb.header import Header, parse_header
+from planktonray.sources.ifcb.header import Header, parse_header, parse_json_header
 from planktonray.sources.ifcb.stitching import find_pairs, stitch
 from planktonray.sources.ifcb.volume import Volume, analysed_volume, stopped_early
 from planktonray.sources.locations import Reader, os_errors
 
 MAX_BYTES = {"hdr": 2**24, "adc": 2**28, "roi": 2**32}
+HEADERS = "_headers.json"  # in a Dashboard's zip of a bin, beside the .adc file as .csv and each image as .png
 _SPARE_BYTES = 2  # old .roi files carry up to two bytes that belong to no image
 
 
@@ -52,6 +53,8 @@ class Bin:
 
 
 def read_bin(files: BinFiles, reader: Reader) -> Bin:
+    if files.hdr.endswith(HEADERS):
+        return _read_unpacked(files, reader)
     hdr, adc, roi = (reader.read(getattr(files, kind), limit) for kind, limit in MAX_BYTES.items())
     return parse_bin(files.id, hdr, adc, roi)
 
@@ -61,6 +64,8 @@ def read_rois(files: BinFiles, numbers: Collection[int], reader: Reader) -> dict
     stitched = files.id.old_style  # so that other lines matter too
     adc = parse_adc(reader.read(files.adc, MAX_BYTES["adc"]), stitched, None if stitched else numbers)
     crops = _Crops.of(adc, stitched)
+    if files.hdr.endswith(HEADERS):
+        return _read_pngs(files, sorted(set(numbers) & set(crops.first)), reader)
     with os_errors(), reader.open(files.roi) as file:
 
         def crop(index: int) -> Pixels:
@@ -72,6 +77,29 @@ def read_rois(files: BinFiles, numbers: Collection[int], reader: Reader) -> dict
             return np.frombuffer(data, np.uint8).reshape(height, width)
 
         return {number: crops.image(number, crop) for number in sorted(set(numbers) & set(crops.first))}
+
+
+def _read_pngs(files: BinFiles, numbers: Collection[int], reader: Reader) -> dict[int, Pixels]:
+    base = files.hdr.removesuffix(HEADERS)
+    return {number: decode_image(reader.read(f"{roi_id(base, number)}.png", MAX_BYTES["adc"])) for number in numbers}
+
+
+def _read_unpacked(files: BinFiles, reader: Reader) -> Bin:
+    header = parse_json_header(reader.read(files.hdr, MAX_BYTES["hdr"]))
+    adc = parse_adc(reader.read(files.adc, MAX_BYTES["adc"]), files.id.old_style)
+    crops = _Crops.of(adc, files.id.old_style)
+    images = _read_pngs(files, crops.first, reader)
+    return Bin(
+        header,
+        analysed_volume(files.id, header, adc),
+        images,
+        _digest(b"", np.array(list(images), np.int64), *images.values()),
+        tuple(_check_complete(header, adc, 0, 0)),
+        float(np.median([image.flat[0] for image in images.values()])) if images else None,
+        float(crops.boxes[:, 1].std()) if images else None,
+        False,
+        _shortfall(header, adc, 0, True),
+    )
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,13 @@
 """The `.hdr` file, in its old, transitional and key-value variants."""
 
 import csv
+import json
 import math
 import re
 from dataclasses import dataclass
 from typing import Any
+
+from planktonray.errors import UnreadableError
 
 # Settings that alter what gets imaged, under one name for all header variants.
 _SETTINGS = {
@@ -73,3 +76,10 @@ def parse_header(data: bytes) -> Header:
             key, _, value = line.partition(":")
             values[key.strip().lower()] = value.strip()
     return Header(values)
+
+
+def parse_json_header(data: bytes) -> Header:
+    try:
+        return Header({key.lower(): str(value) for key, value in json.loads(data).items()})
+    except (ValueError, AttributeError, RecursionError):
+        raise UnreadableError("its headers are no JSON object") from None

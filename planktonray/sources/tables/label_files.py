@@ -1,9 +1,9 @@
 """Labels from a CSV table, manual annotation `.mat` files and EcoTaxa exports."""
 
-import codecs
 import io
 import re
 from collections.abc import Iterator
+from urllib.parse import parse_qsl
 
 import numpy as np
 
@@ -12,48 +12,84 @@ from planktonray.records import UNCLASSIFIED, Reject
 from planktonray.sources.files.images import IMAGE_SUFFIXES
 from planktonray.sources.files.layout import clean_label
 from planktonray.sources.ids import parse_name, roi_id
-from planktonray.sources.tables.parsing import Table, parse_table, read_bytes, read_table
-from planktonray.sources.walk import walk
+from planktonray.sources.listing import is_ecotaxa_table
+from planktonray.sources.tables.ecotaxa import read_ecotaxa
+from planktonray.sources.tables.parsing import Table, read_bytes, read_table
+from planktonray.sources.walk import Entry, walk
 
 Labels = Iterator[tuple[str, str]]  # image id and label
-_ECOTAXA: dict[str, list[str]] = {"object_id": [], "object_annotation_category": [], "object_annotation_status": []}
+_IDS = ["roi_id", "pid", "file_name", "image_name", "image_path", "file", "path", "url", "link", "image", "id"]
+_SAID = ["manual_label", "manual_class", "true_label", "true_class", "validated_class", "annotation"]  # by a person
+_CLASSES = ["class", "class_name", "class_label", "taxon", "category", "species"]  # which may be a classifier's
+_COLUMNS = {
+    "image_id": _IDS,
+    "bin_id": ["bin", "sample_name", "sample", "sample_id"],
+    "roi_number": ["roi", "roi_num", "target"],
+    "said": ["label", *_SAID],
+    "is_manual": ["manual"],
+    "verified": ["validated", "is_validated", "reviewed"],
+    "score": [
+        "probability",
+        "prob",
+        "confidence",
+        "class_score",
+        "class_name_auto",
+        "classifier",
+        "classifier_name",
+        "model",
+    ],
+}
+_LINK = re.compile(
+    r"https?://.*?(?:/(?P<bin>[^/]+)/(?P<number>\d+)\.html|/(?P<name>[^/]+)\.(?:html|png|jpg))(?:[?#].*)?",
+    re.IGNORECASE,
+)
 
 
-def read_labels(location: str) -> dict[str, str]:
-    """From one file, or from the `.mat` files and EcoTaxa tables in a folder or zip."""
+def read_labels(location: str) -> tuple[dict[str, str], list[Reject]]:
+    """From one file, or from the `.mat` files and EcoTaxa tables in a folder or zip. A bad one costs itself."""
     labels: dict[str, str] = {}
-    recognised = False
+    recognised, failed = False, []
     for entry in walk(location):
         if isinstance(entry, Reject):
             raise InputError(f"{entry.source}: {entry.reason}.")
-        name, named = entry.name.lower(), entry.location == location
-        if name.endswith(".mat") and (named or (parse_name(entry.name[:-4]).bin and "_class" not in name)):
-            pairs = _manual(entry.location, entry.name[:-4])
-        elif (name.startswith("ecotaxa") and name.endswith((".tsv", ".txt"))) or (named and _is_ecotaxa(location)):
-            pairs = _ecotaxa(entry.location)
-        elif named:
-            pairs = _pairs(
-                read_table(
-                    location, {"image_id": ["roi_id", "pid", "id", "image"], "label": ["class", "taxon", "category"]}
-                ),
-                "image_id",
-                "label",
-            )
-        else:
-            continue
-        recognised = True
-        for image_id, label in pairs:
+        try:
+            pairs = _read(entry, entry.location == location)
+        except InputError as error:
+            if entry.location == location:
+                raise
+            pairs = []
+            failed.append(Reject(entry.location, "labels", str(error).removeprefix(entry.location).lstrip(", ")))
+        recognised |= pairs is not None
+        for image_id, label in pairs or ():
             if labels.setdefault(image_id, label).lower() != label.lower():
                 raise InputError(f"{entry.location} labels {image_id} both {labels[image_id]} and {label}. Keep one.")
     if not recognised:
         raise InputError(
             f"{location} holds no .mat annotations and no EcoTaxa table. Give class folders to `run --labels`."
         )
-    return labels
+    return labels, failed
+
+
+def _read(entry: Entry, is_named: bool) -> list[tuple[str, str]] | None:
+    name = entry.name.lower()
+    if name.endswith(".mat") and (is_named or (parse_name(entry.name[:-4]).bin and "_class" not in name)):
+        return list(_manual(entry.location, entry.name[:-4]))
+    if is_ecotaxa_table(name) or (
+        is_named and b"object_annotation_status" in read_bytes(entry.location)[:100_000].lower()
+    ):
+        return [(plain_image_id(one.object_id), one.label) for one in read_ecotaxa(entry.location, True) if one.label]
+    return list(_table(entry.location)) if is_named else None
 
 
 def plain_image_id(text: str) -> str:
-    """From an id, a file name or a Dashboard link."""
+    """From an id, a file name or a Dashboard's link."""
+    if (
+        "://" in text
+        and {"bin", "image"} <= (asked := dict(parse_qsl(text.partition("?")[2].partition("#")[0]))).keys()
+    ):
+        text = f"{asked['bin']}_{asked['image']}"
+    elif link := _LINK.fullmatch(text):
+        text = link["name"] or f"{link['bin']}_{link['number']}"
     name = text.replace("\\", "/").rpartition("/")[2]
     stem, _, suffix = name.rpartition(".")
     name = stem if suffix.lower() in IMAGE_SUFFIXES else name
@@ -61,32 +97,33 @@ def plain_image_id(text: str) -> str:
     return roi_id(facts.bin.text, facts.roi) if facts.bin and facts.roi is not None else name
 
 
-def _pairs(table: Table, id_column: str, label_column: str) -> Labels:
-    for row, (text, label) in enumerate(zip(table.filled(id_column), table.names(label_column), strict=True)):
-        if label and not text:
-            raise table.fault(row, id_column, "is empty")
-        if label and text:
+def _table(location: str) -> Labels:
+    table = read_table(location, {"label": _SAID + _CLASSES}, _COLUMNS)
+    ids, numbers = table.filled("image_id"), table.numbers("roi_number", whole=True)
+    for row, (named, number) in enumerate(zip(table.filled("bin_id"), numbers, strict=True)):
+        found = next(filter(None, (parse_name((text or "").upper()).bin for text in (named, ids[row]))), None)
+        ids[row] = roi_id(found.text, int(number)) if found and number else ids[row]
+    if "image_id" not in table.columns and not {"bin_id", "roi_number"} <= table.columns.keys():
+        raise InputError(
+            f"{location} has no header row with the columns image_id and label, or bin, roi_number and label."
+        )
+    for row, (text, label, counts) in enumerate(zip(ids, table.names("label"), _by_a_person(table), strict=True)):
+        if label and counts and not text:
+            raise table.fault(row, "label", "belongs to no image: its id is empty")
+        if label and counts and text:
             yield plain_image_id(text), clean_label(label)
 
 
-def _is_ecotaxa(location: str) -> bool:
-    return b"object_annotation_status" in read_bytes(location)[:100_000].lower()
-
-
-def _ecotaxa(location: str) -> Labels:
-    data = read_bytes(location)
-    try:  # the format's own rule
-        text = data.decode("utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "latin-1")
-    except UnicodeDecodeError:
-        raise InputError(f"{location} is marked as UTF-8 and is not.") from None
-    table = parse_table(text, location, _ECOTAXA, {})
-    categories = table.columns["object_annotation_category"]
-    for row, status in enumerate(table.texts("object_annotation_status")):
-        if status.lower() != "validated":  # a prediction is no label
-            categories[row] = ""
-        elif re.search("[\xc2-\xf4][\x80-\xbf]", categories[row]):
-            raise table.fault(row, "object_annotation_category", "is garbled; save the file with a byte-order mark")
-    return _pairs(table, "object_id", "object_annotation_category")
+def _by_a_person(table: Table) -> list[bool | None]:
+    flags = ["is_manual"] if "said" in table.columns else ["is_manual", "verified"]
+    if flag := next((name for name in flags if name in table.columns), None):
+        return table.flags(flag)
+    if "score" in table.columns and "said" not in table.columns:
+        raise InputError(
+            f"{table.source} has scores beside its classes, so those may be predictions, which are no labels. "
+            "If a person has checked them, name the column `label`, or mark the checked rows in a column `verified`."
+        )
+    return [True] * len(table.lines)
 
 
 def _manual(location: str, stem: str) -> Labels:
@@ -97,21 +134,31 @@ def _manual(location: str, stem: str) -> Labels:
     data = read_bytes(location)
     try:
         content = loadmat(io.BytesIO(data), simplify_cells=True)
-        names = [
-            clean_label(name) if isinstance(name, str) else "" for name in np.atleast_1d(content["class2use_manual"])
-        ]
         rows = np.atleast_2d(content["classlist"]).astype(float)
-        manual = [(int(row[0]), int(row[1])) for row in rows if len(row) and np.isfinite(row[1])]
+        lists = {1: _names(content["class2use_manual"])}
+        # Before 2015 a class could be subdivided in a further column, whose title names it.
+        lists |= {
+            n: _names(content[key]) for n in range(3, rows.shape[1]) if (key := f"class2use_sub{n + 1}") in content
+        }
+        titles = dict(enumerate(_names(content.get("list_titles", []))))
+        indices = {int(row[0]): {n: int(row[n]) for n in lists if np.isfinite(row[n])} for row in rows if len(row)}
     except Exception as error:  # scipy raises many types on damaged bytes
         raise InputError(f"{location} is not a manual annotation file ({type(error).__name__}: {error}).") from None
     # Every image starts in the default class, so that class mostly means that nobody looked.
-    unseen = {
-        "",
-        UNCLASSIFIED,
-        *(str(name).lower() for name in np.atleast_1d(content.get("default_class_original", []))),
-    }
-    for number, index in manual:
-        if not 1 <= index <= len(names):
-            raise InputError(f"{location} gives ROI {number} class {index}, and names only {len(names)} classes.")
-        if names[index - 1].lower() not in unseen:
-            yield roi_id(bin_id.text, number), names[index - 1]
+    unseen = {"", UNCLASSIFIED, *map(str.lower, _names(content.get("default_class_original", [])))}
+    for number, chosen in indices.items():
+        label = ""
+        for column, index in chosen.items():
+            if not 1 <= index <= len(lists[column]):
+                raise InputError(
+                    f"{location} gives ROI {number} class {index}, and names only {len(lists[column])} classes."
+                )
+            name, divided = lists[column][index - 1], titles.get(column, label)
+            if column == 1 or (label.lower() in ("", divided.lower()) and not name.lower().startswith("not_")):
+                label = name
+        if label.lower() not in unseen:
+            yield roi_id(bin_id.text, number), label
+
+
+def _names(cells: object) -> list[str]:
+    return [clean_label(name) if isinstance(name, str) else "" for name in np.atleast_1d(np.asarray(cells, object))]

@@ -24,6 +24,7 @@ VIEWS = {
     "features": "features",
     "scores": "scores",
     "all_scores": "scores",
+    "predictions": "predictions",
     "anomalies": "scores",
     "counts": "counts",
     "populations": "populations",
@@ -78,6 +79,8 @@ def view_sql(
             return _corrected(db, manifest, rows, keep_skipped=True)
         case "sizes":
             return _corrected(db, manifest, with_micrometres(manifest, rows), keep_skipped=True)
+        case "predictions":
+            return _corrected(db, manifest, rows, keep_skipped=False)
         case "features":
             return f"(SELECT * EXCLUDE (archive, digest) FROM {_corrected(db, manifest, rows, keep_skipped=True)})"
         case "scores":
