@@ -146,7 +146,7 @@ def tuned(work, seed=1002):
         planted(work, seed, real, classes)
 
 
-def planted(work, seed=1001, real=None, classes=None):
+def planted(work, seed=1003, real=None, classes=None):
     """Through `run`, with a bank. A newcomer is found if most of an episode's images are its own."""
     classes = classes or candidates(planktonset_vectors(work)).tolist()
     plans = [dict.fromkeys(classes[start::3], count) for count in (50, 100) for start in range(3)]
@@ -161,20 +161,20 @@ def planted(work, seed=1001, real=None, classes=None):
     )
 
 
-def quiet(work, streams=56):
-    """Without a bank, which could only silence episodes. The rule starts on the eighth day."""
-    found, years = run_streams(work, [{}] * streams, 2000, with_bank=False), streams * (DAYS - 7) / 365.25
-    late = sum(day >= 20 for _, day, _ in found) / (streams * (DAYS - 20) / 365.25)
-    show(
-        "Quiet streams with blooms",
-        ["years", "false episodes a year", "from the 21st day on"],
-        [[years, len(found) / years, late]],
-    )
+def quiet(work, streams=56, seed=2001):
+    """Through `run` with a bank, and then without it. The rule starts on the eighth day."""
+    found, years = run_streams(work, [{}] * streams, seed, with_bank=True), streams * (DAYS - 7) / 365.25
+    with writing(Store(store := work / "streams")) as writer:
+        writer.update(current_bank=None)
+    skip_groups(store)
+    without = [one for one in planktonray.alerts(store).episodes if one["kind"] == "group"]
+    header = ["years", "false episodes a year", "with no bank"]
+    show("Quiet streams with blooms", header, [[years, len(found) / years, len(without) / years]])
 
 
 def busy(work, each=100_000, past=6):
     """Every withheld class arrives at 0.2%, for three days."""
-    real, random = planktonset_vectors(work), np.random.default_rng(3000)
+    real, random = planktonset_vectors(work), np.random.default_rng(3001)
     source, new, classes = Gaussians(real), candidates(real), []
 
     def day(number):

@@ -21,6 +21,7 @@ from PIL import Image
 
 import planktonray
 from planktonray.features.device import fast_dtype
+from planktonray.features.int8.products import quiet_onnxruntime
 from planktonray.features.recipes import RECIPES
 from planktonray.sources.files.images import MAX_BYTES, decode_image
 from planktonray.sources.ifcb.bins import read_bin
@@ -72,9 +73,7 @@ def timm_fast():
 
 
 def onnxruntime():
-    import onnxruntime as ort
-
-    ort.disable_telemetry_events()
+    ort = quiet_onnxruntime()
     with tempfile.TemporaryDirectory() as folder:
         shapes = ({0: torch.export.Dim("batch")},)
         torch.onnx.export(

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from planktonray.store.manifest import BankRecord, FeatureSet
+from planktonray.store.manifest import BankRecord, FeatureSet, GroupingRecord
 from planktonray.store.schemas import SCHEMAS, rows_to_table
 from planktonray.store.storage import Store, new_id
 from planktonray.store.writer import writing
@@ -79,13 +79,27 @@ def vector_store(folder, images, classes=100, years=1, each=500):
         writer.update(feature_sets={"compact": FeatureSet("generated", WIDTH)})
 
 
-def score_store(folder, bins, each, years, classes=30):
-    """Scores without vectors, in files of the size that `optimize` leaves."""
+def with_images(writer, bins, shared, raw, random):
+    side, year = pa.scalar(60, pa.int32()), bins["year"][0].as_py()
+    writer.append("images", extended(shared, roi=side, width=side, height=side, source=raw.roi), year=year, raw=True)
+    groups = {"group_id": random.zipf(1.3, len(shared)).astype(np.int32) % 300 + 1}
+    groups["typicality"] = random.random(len(shared), np.float32).round(3)
+    writer.append("image_groups", extended(shared, **groups, raw=True, file=""))
+    writer.update(groupings={"": GroupingRecord("compact", 300, 300, 0)}, current_grouping="")
+    sources = {"source": raw.roi, "hdr_source": raw.hdr, "adc_source": raw.adc}
+    return rows_to_table("bins", (row | sources for row in bins.to_pylist()))
+
+
+def score_store(folder, bins, each, years, classes=30, raw=None):
+    """Scores without vectors, in files as `optimize` leaves them. With the files of a `raw` bin, images too."""
     random, names = np.random.default_rng(0), pa.array([f"class{n}" for n in range(classes)])
     shares = 1 / np.arange(1, classes + 1) ** 1.5
     with writing(Store(folder), create=True) as writer:
-        record = BankRecord("compact", "generated", {"detector": "ridge"}, names.to_pylist(), "", "", {}, [], "")
+        record = BankRecord(
+            "compact", "generated", {"detector": "ridge"}, names.to_pylist(), "", "2020-01-01", {}, [], ""
+        )
         writer.update(banks={"bank-1": record}, current_bank="bank-1")
+        writer.update(feature_sets={"compact": FeatureSet("generated", WIDTH)})
         all_bins = []
         for rows, shared in parts(bins, each, years, 125_000 // each):
             score = random.normal(1.65, 1, len(shared)).astype(np.float32)
@@ -93,6 +107,9 @@ def score_store(folder, bins, each, years, classes=30):
             scores = extended(shared, bank="bank-1", nearest_class=nearest, score=score, is_anomaly=score < 0)
             unadjusted = {field.name: pa.scalar(None, field.type) for field in list(SCHEMAS["scores"])[9:]}
             scores = extended(scores, **unadjusted)
+            if raw:
+                scores = scores.set_column(9, "estimate", pc.if_else(score < 0, "anomaly", nearest))
+                rows = with_images(writer, rows, shared, raw, random)
             writer.append("scores", scores, owner="bank-1", year=rows["year"][0].as_py(), part=new_id(), raw=True)
             all_bins.append(rows)
         writer.upsert_bins(pa.concat_tables(all_bins))

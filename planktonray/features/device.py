@@ -2,7 +2,8 @@
 
 import ctypes
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import torch
@@ -13,19 +14,23 @@ from planktonray.records import Array
 _CPU_TOKENS = 960  # for each thread: enough to pay for streaming the weights, few enough to stay in cache
 _GPU_TOKENS = 131_072  # more gains nothing
 _BYTES_PER_TOKEN_AND_CHANNEL = 48
+_ONEDNN_OPERATORS = ("_reorder_linear_weight", "_linear_pointwise", "_is_mkldnn_bf16_supported")
 
 
 def fast_dtype(device: torch.device, bfloat16_is_safe: bool = True) -> torch.dtype:
     """On a CPU bfloat16 only where the hardware has it: emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.float16  # as fast as bfloat16, and eight times as precise
-    native = torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    native = has_onednn(device) and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    native = native and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
     return torch.bfloat16 if native and bfloat16_is_safe else torch.float32
 
 
 def has_onednn(device: torch.device) -> bool:
+    """Its operators are private to torch, so another version may lack them. The plain ones then serve."""
     wide = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    return wide and torch.backends.mkldnn.is_available()
+    operators = all(hasattr(torch.ops.mkldnn, name) for name in _ONEDNN_OPERATORS)
+    return wide and torch.backends.mkldnn.is_available() and operators
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
@@ -43,6 +48,17 @@ def prepare_process(threads: int) -> None:
         mallopt(-1, 2**28)  # M_TRIM_THRESHOLD
         mallopt(-2, 2**26)  # M_TOP_PAD
         mallopt(-3, 2**25)  # M_MMAP_THRESHOLD
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For this thread, and for those that start meanwhile."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def host_buffer(shape: tuple[int, ...], device: torch.device) -> Tensor:

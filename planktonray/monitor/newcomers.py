@@ -19,7 +19,7 @@ _FEWEST_TRIES, _MOST_TRIES, _IMAGES_PER_TRY = 4, 40, 2000
 _MOST_FOUND = 20
 _LOCAL_PAST, _LOCAL_RECENT, _GAMMA = 300, 200, 3
 _RANKED_PAST, _RANKED_SHARE = 1300, 0.02  # of the past: so many images, or this share if that is more
-_DOUBT, _LEAST_LOG_RISE = 1e-4, 1.35  # the rise that is left if chance has helped that much
+_DOUBT, _LEAST_LOG_RISE = 1e-4, 1.6  # the rise that is left if chance has helped that much
 _MEMBER_RISE, _MOST_PAST_IN_CORE = 2.3, 9  # the core is the best third of the members
 
 
@@ -75,7 +75,7 @@ def _seed_rises(is_recent: Array, neighbours: Array) -> Array:
 def _examine(points: Array, is_recent: Array, closeness: Array) -> tuple[bool, Newcomer]:
     """Whether the recent images among the closest are of a new form, and which they are."""
     odds = is_recent.sum() / (~is_recent).sum()
-    ranked = _ranked(points, is_recent, closeness, odds)
+    ranked, scores = _ranked(points, is_recent, closeness, odds)
     recent_above, past_above = is_recent[ranked].cumsum(), (~is_recent[ranked]).cumsum()
     cuts = np.flatnonzero(~is_recent[ranked])[:_LOCAL_PAST]  # just above each past image
     log_rise = float(_least_log_odds(recent_above[cuts], past_above[cuts] - 1, _DOUBT).max() - np.log(odds))
@@ -86,14 +86,15 @@ def _examine(points: Array, is_recent: Array, closeness: Array) -> tuple[bool, N
     # The clearer it is, the less it should take from a neighbour that has merely grown.
     member_odds = max(_MEMBER_RISE, np.exp(log_rise / 2)) * odds
     past_in_core = past_above[np.searchsorted(recent_above, recent_above[last_member(member_odds)] / 3)]
-    members = ranked[: last_member(max(1, member_odds)) + 1]
-    members = members[is_recent[members]]
+    end = last_member(max(1, member_odds)) + 1
+    # Bystanders that are recent by chance follow the members, but score far below the core.
+    members = ranked[:end][is_recent[ranked[:end]] & (scores[:end] >= scores[end // 6] / 2)]
     is_new = log_rise > _LEAST_LOG_RISE and past_in_core <= _MOST_PAST_IN_CORE and len(members) > 0
     return is_new, Newcomer(members, np.exp(log_rise))
 
 
-def _ranked(points: Array, is_recent: Array, closeness: Array, odds: float) -> Array:
-    """The closest images, those that look most like the recent ones first."""
+def _ranked(points: Array, is_recent: Array, closeness: Array, odds: float) -> tuple[Array, Array]:
+    """The closest images and their scores, those that look most like the recent ones first."""
     past = np.sort(closeness[~is_recent])[::-1]
     reaches = (_LOCAL_PAST, max(_RANKED_PAST, int(_RANKED_SHARE * len(past))))
     local, wide = (np.flatnonzero(closeness >= past[:count][-1]) for count in reaches)
@@ -108,7 +109,8 @@ def _ranked(points: Array, is_recent: Array, closeness: Array, odds: float) -> A
     parts = np.array_split(wide, len(wide) // 10_000 + 1)
     scores = np.concatenate([_kernel(points[part], points[local]) @ weights for part in parts])
     scores[np.searchsorted(wide, local)] = targets - weights / inverse.diagonal()  # as if each had been left out
-    return wide[np.argsort(-scores, kind="stable")]
+    order = np.argsort(-scores, kind="stable")
+    return wide[order], scores[order]
 
 
 def _kernel(a: Array, b: Array) -> Array:

@@ -37,7 +37,7 @@ def test_an_export_leaves_an_earlier_correction_and_undoing_uncovers_it(site, st
     planktonray.remove(store, import_id="import-3,import-4")
     assert value(store, "SELECT max(ml_analyzed) FROM populations WHERE day = '2021-12-29'") == 2
     planktonray.remove(store, import_id=["import-1"])
-    assert rows(store, "FROM populations") == rows(site.store, "FROM populations")
+    assert sorted(rows(store, "FROM populations")) == sorted(rows(site.store, "FROM populations"))
     assert take("pid,skip", "0")[0] == "import-5"
 
 

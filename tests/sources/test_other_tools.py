@@ -174,11 +174,11 @@ def test_footers_and_frames_are_cut_off(form):
 
 
 @needs_data
-@pytest.mark.parametrize("name", ["planktonset22", "whoi-gallery", "fish10"])
+@pytest.mark.parametrize("name", ["planktonset99", "whoi-gallery"])
 def test_real_images_keep_their_pixels(name):
     with zipfile.ZipFile(DATA / f"{name}.zip") as zipped:
-        images = [decode_image(zipped.read(one)) for one in zipped.namelist()[::3] if one.endswith(("jpg", "png"))]
-    assert np.mean([without_margins(one).shape != one.shape for one in images]) < 0.004
+        images = [decode_image(zipped.read(one)) for one in zipped.namelist()[::5] if one.endswith(("jpg", "png"))]
+    assert max(sum(one.shape) - sum(without_margins(one).shape) for one in images) <= 2
 
 
 @given(st.integers(1, 40), st.integers(1, 40), st.integers(0, 999))

@@ -107,7 +107,7 @@ def test_a_period_goes_by_corrected_times_and_a_wrong_name_is_explained(dashboar
         tmp_path / "store", f"{dashboard.url}/pier/", since="2021-12", until="2021-12", instruments="900", **tiny
     )
     assert rows(tmp_path / "store", "SELECT bin_id FROM bins ORDER BY ALL") == [(dashboard.bins[n],) for n in (1, 2, 4)]
-    with pytest.raises(InputError, match="no dataset wharf. It has: pier"):
+    with pytest.raises(InputError, match=r"no dataset wharf\. It has: pier"):
         planktonray.extract(tmp_path / "store", f"{dashboard.url}/wharf")
     assert absolute("https://host/ifcb/t/lab/timeline?dataset=pier&bin=x") == "https://host/ifcb/pier"
 
@@ -150,6 +150,7 @@ def test_a_public_bucket_beside_a_store_that_needs_credentials(site, tiny, s3, b
 
     fs, app = fsspec.filesystem("s3"), s3.app
     fs.mkdir("public")
-    fs.put(str(site.archive), "public/raw", recursive=True, ACL="public-read")
+    for file in site.archive.glob("*.*"):
+        fs.pipe(f"public/raw/{file.name}", file.read_bytes(), ACL="public-read")
     monkeypatch.setattr(s3, "app", guarded)
     assert planktonray.extract(f"{bucket}/store", "s3://public/raw", **tiny).images == 120

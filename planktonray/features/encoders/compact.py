@@ -3,18 +3,19 @@
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
 
 import torch
 from torch import Tensor
 
-from planktonray.features.device import Budget, download, fast_dtype, upload
-from planktonray.features.encoders.interface import EncoderRequest
+from planktonray.features.device import Budget, download, upload
+from planktonray.features.encoders.fastest import fastest
+from planktonray.features.encoders.interface import Encoder, EncoderRequest
 from planktonray.features.recipes import parse_spec
 from planktonray.features.resize import alike, bicubic, resize
 from planktonray.features.vit.backbone import load_backbone
-from planktonray.features.vit.model import Embedder, Trunk, Vit
+from planktonray.features.vit.model import Embedder, LinearMaker, Trunk, Vit, packed_linear
 from planktonray.features.vit.pooling import LEAST_RANGE, pool, taps, tone, used_depth
 from planktonray.records import Array, Pixels
 
@@ -66,11 +67,13 @@ def token_batches(embedder: Embedder, images: Sequence[Pixels], budget: int) -> 
 
 
 class CompactEncoder:
-    def __init__(self, vit: Vit, device: str = "cpu", dtype: torch.dtype | None = None) -> None:
+    def __init__(
+        self, vit: Vit, device: str = "cpu", dtype: torch.dtype = torch.float32, linear: LinearMaker = packed_linear
+    ) -> None:
         self.fingerprint = hashlib.sha256(f"{_RECIPE} {vit.digest}".encode()).hexdigest()[:16]
         self.device = torch.device(device)
         self.embedder = Embedder(vit, self.device)
-        self.trunk = Trunk(vit, range(used_depth(vit)), self.device, dtype or fast_dtype(self.device, vit.bf16_safe))
+        self.trunk = Trunk(vit, range(used_depth(vit)), self.device, dtype, linear)
         self.norm = vit.tensors["norm.weight"].to(self.device), vit.tensors["norm.bias"].to(self.device)
         self.budget = Budget(self.device, vit.width)
 
@@ -86,5 +89,6 @@ class CompactEncoder:
         return torch.cat(vectors)[upload(torch.tensor(order).argsort(), self.device)]
 
 
-def build(request: EncoderRequest) -> CompactEncoder:
-    return CompactEncoder(load_backbone(parse_spec(request.feature_set).model, request.weights), request.device)
+def build(request: EncoderRequest) -> Encoder:
+    vit = load_backbone(parse_spec(request.feature_set).model, request.weights)
+    return fastest(vit, request.device, partial(CompactEncoder, vit, request.device))

@@ -3,13 +3,15 @@
 import hashlib
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from planktonray.features.device import Budget, download, fast_dtype
-from planktonray.features.encoders.interface import EncoderRequest
-from planktonray.features.vit.model import Trunk, Vit
+from planktonray.features.device import Budget, download
+from planktonray.features.encoders.fastest import fastest
+from planktonray.features.encoders.interface import Encoder, EncoderRequest
+from planktonray.features.vit.model import LinearMaker, Trunk, Vit, packed_linear
 from planktonray.features.vit.pooling import pool, taps
 from planktonray.features.vit.pose import TOKENS, PoseEmbedder, ReducedImage, reduce_image
 from planktonray.records import Array, Pixels
@@ -32,13 +34,15 @@ def run_stem(stem: Trunk, tokens: Tensor, size_features: Tensor, size_weight: Te
 class TunedEncoder:
     """Beside a ViT's tensors, `vit` has `facts`, the weights of the size features, and `scenes`."""
 
-    def __init__(self, vit: Vit, device: str = "cpu", dtype: torch.dtype | None = None) -> None:
+    def __init__(
+        self, vit: Vit, device: str = "cpu", dtype: torch.dtype = torch.float32, linear: LinearMaker = packed_linear
+    ) -> None:
         self.fingerprint = hashlib.sha256(f"{_RECIPE} {vit.digest}".encode()).hexdigest()[:16]
         self.device = torch.device(device)
-        dtype, frozen = dtype or fast_dtype(self.device, vit.bf16_safe), frozen_blocks(vit.depth)
+        frozen = frozen_blocks(vit.depth)
         self.embedder = PoseEmbedder(vit, self.device, bool(vit.tensors["scenes"]))
-        self.stem = Trunk(vit, range(frozen), self.device, dtype)
-        self.trunk = Trunk(vit, range(frozen, vit.depth), self.device, dtype)
+        self.stem = Trunk(vit, range(frozen), self.device, dtype, linear)
+        self.trunk = Trunk(vit, range(frozen, vit.depth), self.device, dtype, linear)
         self.size_weight, *self.norm = (
             vit.tensors[name].to(self.device) for name in ("facts", "norm.weight", "norm.bias")
         )
@@ -60,5 +64,6 @@ class TunedEncoder:
         )
 
 
-def build(request: EncoderRequest) -> TunedEncoder:
-    return TunedEncoder(Vit.from_bytes(request.learned), request.device)
+def build(request: EncoderRequest) -> Encoder:
+    vit = Vit.from_bytes(request.learned)
+    return fastest(vit, request.device, partial(TunedEncoder, vit, request.device))

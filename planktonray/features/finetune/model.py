@@ -13,7 +13,7 @@ from planktonray.features.device import Budget, fast_dtype
 from planktonray.features.encoders.tuned import frozen_blocks, run_stem
 from planktonray.features.finetune.config import FinetuneConfig
 from planktonray.features.vit.backbone import tensors_digest
-from planktonray.features.vit.model import Linear, Trunk, Vit, plain_linear
+from planktonray.features.vit.model import Layer, Linear, Trunk, Vit, plain_linear
 from planktonray.features.vit.pooling import pool, taps, used_depth
 from planktonray.features.vit.pose import SIZE_FEATURES, TOKENS, PoseEmbedder, ReducedImage
 
@@ -27,9 +27,9 @@ def _block(name: str) -> int | None:
     return int(number) if number.isdigit() else None
 
 
-def _skipping_linear(chance: float, weight: Tensor, bias: Tensor, gelu: bool) -> Linear:
+def _skipping_linear(chance: float, layer: Layer) -> Linear:
     """Stochastic depth: some images skip this branch."""
-    linear = plain_linear(weight, bias, gelu)
+    linear = plain_linear(layer)
 
     def apply(x: Tensor, residual: Tensor | None = None) -> Tensor:
         if residual is None:

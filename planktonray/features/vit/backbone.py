@@ -3,16 +3,15 @@
 import hashlib
 import logging
 import os
-import uuid
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
 from planktonray.errors import InputError, ModelError
+from planktonray.features.cache import cache_file, keep
 from planktonray.features.vit.model import Vit
 
 _LARGEST_CACHED = 2**29
@@ -36,20 +35,14 @@ def load_vit(name: str, weights: str | None) -> Vit | None:
     if weights and not os.path.isfile(weights):
         raise ModelError(f"The weights file {weights} does not exist.")
     stamp = (weights, os.path.getsize(weights), os.path.getmtime(weights)) if weights else None
-    key = hashlib.sha256(repr((name, stamp, "vit-1")).encode()).hexdigest()[:16]
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "planktonray")
-    cached = folder / f"{name}-{key}.safetensors"
+    cached = cache_file(name, name, stamp, "vit-1")
     with suppress(OSError, ModelError):
         return Vit.from_bytes(cached.read_bytes())
     if not _is_plain_vit(_create_on_meta(name)):
         return None
     vit = from_timm(load_timm(name, weights))
     if sum(tensor.nbytes for tensor in vit.tensors.values()) < _LARGEST_CACHED:
-        with suppress(OSError):  # a read-only home only costs time
-            folder.mkdir(parents=True, exist_ok=True)
-            staged = folder / f"{uuid.uuid4().hex}.tmp"
-            staged.write_bytes(vit.to_bytes())
-            staged.replace(cached)
+        keep(cached, vit.to_bytes())
     return vit
 
 

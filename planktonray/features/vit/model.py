@@ -80,23 +80,41 @@ class Embedder:
         return upload(table.flatten(0, 1).contiguous(), self.device)
 
 
+@dataclass(frozen=True, eq=False)
+class Layer:
+    block: int
+    kind: str
+    weight: Tensor
+    bias: Tensor
+
+    @property
+    def name(self) -> str:
+        return f"{self.block}.{self.kind}"
+
+    @property
+    def gelu(self) -> bool:
+        return self.kind == "fc1"
+
+
 Linear = Callable[..., Tensor]  # of x and, optionally, a residual to add
-LinearMaker = Callable[[Tensor, Tensor, bool], Linear]
+LinearMaker = Callable[[Layer], Linear]
 
 
-def plain_linear(weight: Tensor, bias: Tensor, gelu: bool) -> Linear:
+def plain_linear(layer: Layer) -> Linear:
     def apply(x: Tensor, residual: Tensor | None = None) -> Tensor:
-        y = F.linear(x, weight, bias)
-        return F.gelu(y) if gelu else y if residual is None else residual + y
+        y = F.linear(x, layer.weight, layer.bias)
+        return F.gelu(y) if layer.gelu else y if residual is None else residual + y
 
     return apply
 
 
-def packed_linear(weight: Tensor, bias: Tensor, gelu: bool) -> Linear:
-    """oneDNN with the weights laid out once, and the activation or the residual sum fused in."""
-    packed = torch.ops.mkldnn._reorder_linear_weight(weight, 1024)
+def packed_linear(layer: Layer) -> Linear:
+    """Where there is oneDNN: with the weights laid out once, and the activation or the residual sum fused in."""
+    if not has_onednn(layer.weight.device):
+        return plain_linear(layer)
+    packed, bias = torch.ops.mkldnn._reorder_linear_weight(layer.weight, 1024), layer.bias
     fused = torch.ops.mkldnn._linear_pointwise
-    activation: tuple[str, list[float], str] = ("gelu", [], "none") if gelu else ("none", [], "")
+    activation: tuple[str, list[float], str] = ("gelu", [], "none") if layer.gelu else ("none", [], "")
 
     def apply(x: Tensor, residual: Tensor | None = None) -> Tensor:
         if residual is None:
@@ -110,14 +128,13 @@ class Trunk:
     """Some consecutive transformer blocks. Gradients pass only through a `linear` that is given."""
 
     def __init__(
-        self, vit: Vit, blocks: range, device: torch.device, dtype: torch.dtype, linear: LinearMaker | None = None
+        self, vit: Vit, blocks: range, device: torch.device, dtype: torch.dtype, linear: LinearMaker = packed_linear
     ) -> None:
         self.vit, self.dtype = vit, dtype
-        make = linear or (packed_linear if has_onednn(device) else plain_linear)
 
         def layer(block: int, name: str) -> Linear:
             weight, bias = (vit.tensors[f"{block}.{name}.{part}"].to(device, dtype) for part in ("weight", "bias"))
-            return make(weight, bias, name == "fc1")
+            return linear(Layer(block, name, weight, bias))
 
         self.blocks = [[layer(block, name) for name in _LAYERS] for block in blocks]
 

@@ -151,7 +151,8 @@ def _restore_catalogue(writer: Writer, db: Database, place: str) -> None:
     rows = db.table(
         f"""
         SELECT i.*, NULL AS position, NULL AS stamp, digest, archive, if(l.origin = $place, label, NULL) AS label,
-               if(l.origin = $place, split, NULL) AS split, $place AS origin
+               if(l.origin = $place, split, NULL) AS split, $place AS origin,
+               NULL AS latitude, NULL AS longitude, NULL AS depth
         FROM {db.stored(manifest, "images", raw=False)} i LEFT JOIN labels l USING (image_id)
         JOIN (SELECT image_id, min(digest) AS digest, bool_or(archive) AS archive
               FROM {db.stored(manifest, "features", raw=False)} GROUP BY ALL) USING (image_id)

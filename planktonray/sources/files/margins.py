@@ -47,11 +47,8 @@ def _is_rectangle(differs: Array, values: Array) -> bool:
     """With an even ground along its first side and down both others, which an organism lacks."""
     height = int(np.append(differs[:, [0, -1]].any(1), False).argmin())
     rim = np.concatenate([values[0], values[:height, 0], values[:height, -1]])
-    return (
-        height >= _SMALLEST
-        and differs[:height, [0, -1]].mean() > 0.9
-        and np.mean(np.abs(rim - np.median(rim)) < _STEP) > 0.75
-    )
+    is_even = np.mean(np.abs(np.diff(rim)) < _STEP) > 0.85
+    return bool(height >= _SMALLEST and differs[:height, [0, -1]].mean() > 0.9 and is_even)
 
 
 def _footer_on_own_ground(rows: Array) -> int:
@@ -64,7 +61,11 @@ def _footer_on_own_ground(rows: Array) -> int:
         np.lib.stride_tricks.sliding_window_view(ink, _BAR, 1).all(2).sum(1) if rows.shape[1] >= _BAR else np.zeros(1)
     )
     bars, is_blank = np.flatnonzero(lengths), contrast.max(1) <= 3 * _STEP
+    bars = bars[bars - np.arange(len(bars)) == bars[:1].sum()]  # the lowest rows that follow one another
     if not len(bars) or np.ptp(bars) > 6 or np.ptp(lengths[bars]) > 2 or contrast[bars].max() < 225:
+        return 0
+    beside = contrast[[max(0, bars[0] - 1), min(len(rows) - 1, bars[-1] + 1)]][:, ink[bars].all(0)]
+    if not beside.size or np.mean(beside <= 3 * _STEP) < 0.7:  # it is drawn, so its edges are sharp, unlike a body's
         return 0
     marked = np.flatnonzero(~is_blank[:_FOOTER])
     # Beside its bar, a footer holds one line of writing.

@@ -140,4 +140,4 @@ def _populations(db: Database, manifest: Manifest, year: int, filed: Collection[
         for table, owner in (("bins", None), ("counts", manifest.current_bank))
     )
     rows = daily_sql(manifest, bins, counts, db.stored(manifest, "corrections"), year)
-    return db.store.write("populations", [db.table(f"FROM {rows}", "populations")], year=year)
+    return db.store.write("populations", [db.table(f"FROM {rows} ORDER BY ALL", "populations")], year=year)

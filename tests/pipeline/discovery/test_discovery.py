@@ -144,7 +144,7 @@ def test_similar_gives_the_same_through_the_index(unlabelled, store, tmp_path, m
 
 def test_an_episode_is_announced_once_although_its_bank_is_removed(site, tmp_path):
     store, watch = copy_store(site.store, tmp_path), table(tmp_path / "watch.csv", "class,per_ml", "chain,0.3")
-    assert planktonray.alerts(store, watch=watch).new
+    assert planktonray.alerts(store, watch=watch, announce=True).new
     planktonray.remove(store, bank="bank-1")
     assert planktonray.run(store).new_alerts == [] and planktonray.alerts(store).episodes
 
