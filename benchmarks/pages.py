@@ -37,7 +37,7 @@ PICTURES = "[...document.querySelectorAll('img[data-id]')].every(image => image.
 def make_store(work, millions):
     if not (store := work / f"pages-{millions}").exists():
         write_bin(work / "bin", datetime(2020, 1, 1), (reference(DATA, "bins")[1] * 4)[:1000])
-        score_store(store, 1000 * millions, 1000, 10, 150, next(list_source(str(work / "bin"), ())).files)
+        score_store(store, 1000 * millions, 1000, 10, 150, next(list_source(str(work / "bin"), ())).files, groups=True)
     return store
 
 

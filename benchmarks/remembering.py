@@ -1,7 +1,7 @@
 """`planktonray`, encoding each distinct image once: python -m benchmarks.remembering CACHE RELEASE ARGUMENT...
 
-Simulated archives repeat a few thousand real images. `compact` gives the same vectors here and at commit 1ec8b4b,
-so this file runs under either, and they share the cache.
+Simulated archives repeat a few thousand real images. This file runs under this release and under commit 1ec8b4b. Both
+use that commit's vectors, in float32 with all tokens, so that they share the cache and differ only in what follows.
 """
 
 import hashlib
@@ -27,17 +27,24 @@ def compact_encoder_in_this_process():
 
         extract._IMAGES_WORTH_RAY["compact"] = sys.maxsize
     else:
+        from planktonray.features.encoders import fastest
         from planktonray.features.encoders.compact import CompactEncoder
         from planktonray.features.recipes import RECIPES
 
-        RECIPES["compact"] = replace(RECIPES["compact"], images_worth_ray=sys.maxsize)
+        RECIPES["compact"] = replace(RECIPES["compact"], images_worth_ray=sys.maxsize, parameters={})
+        fastest._WIDTHS = ()
     return CompactEncoder
 
 
-def remember(path, encoder):
-    cache, encode = sqlite3.connect(path, timeout=600, check_same_thread=False), encoder.encode
+def remembered_vectors(path):
+    cache = sqlite3.connect(path, timeout=600)
     cache.execute("CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector BLOB)")
-    known = dict(cache.execute("SELECT * FROM vectors"))
+    return dict(cache.execute("SELECT * FROM vectors"))
+
+
+def remember(path, encoder):
+    known, encode = remembered_vectors(path), encoder.encode
+    cache = sqlite3.connect(path, timeout=600, check_same_thread=False)
 
     def remembered(self, images):
         keys = list(map(key_of, images))

@@ -14,10 +14,10 @@ from planktonray.store.writer import writing
 WIDTH = 1024
 
 
-def parts(bins, each, years, per_part):
+def parts(bins, each, years, per_part, feature_set="compact"):
     """Yields the rows of some bins of one year, and the columns that all tables of their images share."""
     numbers = pa.array([f"{number:05d}" for number in range(1, each + 1)])
-    for year in range(2010, 2010 + years):
+    for year in range(2020 - years, 2020):
         times = [
             datetime(year, 1, 1) + timedelta(seconds=int(n * 365 * 86400 * years / bins)) for n in range(bins // years)
         ]
@@ -30,7 +30,7 @@ def parts(bins, each, years, per_part):
                     "instrument": "IFCB1",
                     "images": each,
                 }
-                | {"ml_analyzed": 4.5, "status": "done", "feature_sets": ["compact"]}
+                | {"ml_analyzed": 4.5, "status": "done", "feature_sets": [feature_set]}
                 for time in times[start : start + per_part]
             ]
             table = rows_to_table("bins", rows)
@@ -72,6 +72,7 @@ def vector_store(folder, images, classes=100, years=1, each=500):
                     shared,
                     label=pa.array([f"class{n}" for n in y]),
                     origin="generated",
+                    action=pa.scalar(None, pa.string()),
                     recorded=shared["time"].combine_chunks(),
                 )
             )
@@ -79,29 +80,33 @@ def vector_store(folder, images, classes=100, years=1, each=500):
         writer.update(feature_sets={"compact": FeatureSet("generated", WIDTH)})
 
 
-def with_images(writer, bins, shared, raw, random):
+def with_images(writer, bins, shared, raw):
     side, year = pa.scalar(60, pa.int32()), bins["year"][0].as_py()
     writer.append("images", extended(shared, roi=side, width=side, height=side, source=raw.roi), year=year, raw=True)
-    groups = {"group_id": random.zipf(1.3, len(shared)).astype(np.int32) % 300 + 1}
-    groups["typicality"] = random.random(len(shared), np.float32).round(3)
-    writer.append("image_groups", extended(shared, **groups, raw=True, file=""))
-    writer.update(groupings={"": GroupingRecord("compact", 300, 300, 0)}, current_grouping="")
     sources = {"source": raw.roi, "hdr_source": raw.hdr, "adc_source": raw.adc}
     return rows_to_table("bins", (row | sources for row in bins.to_pylist()))
 
 
-def score_store(folder, bins, each, years, classes=30, raw=None):
+def with_groups(writer, shared, random):
+    groups = {"group_id": random.zipf(1.3, len(shared)).astype(np.int32) % 300 + 1}
+    groups["typicality"] = random.random(len(shared), np.float32).round(3)
+    writer.append("image_groups", extended(shared, **groups, raw=True, file=""))
+    writer.update(groupings={"": GroupingRecord("compact", 300, 300, 0)}, current_grouping="")
+
+
+def score_store(folder, bins, each, years, classes=30, raw=None, groups=False, steepness=1.5):
     """Scores without vectors, in files as `optimize` leaves them. With the files of a `raw` bin, images too."""
     random, names = np.random.default_rng(0), pa.array([f"class{n}" for n in range(classes)])
-    shares = 1 / np.arange(1, classes + 1) ** 1.5
+    shares = 1 / np.arange(1, classes + 1) ** steepness
     with writing(Store(folder), create=True) as writer:
         record = BankRecord(
             "compact", "generated", {"detector": "ridge"}, names.to_pylist(), "", "2020-01-01", {}, [], ""
         )
-        writer.update(banks={"bank-1": record}, current_bank="bank-1")
-        writer.update(feature_sets={"compact": FeatureSet("generated", WIDTH)})
+        if not writer.manifest.banks:
+            writer.update(banks={"bank-1": record}, current_bank="bank-1")
+            writer.update(feature_sets={"compact": FeatureSet("generated", WIDTH)})
         all_bins = []
-        for rows, shared in parts(bins, each, years, 125_000 // each):
+        for rows, shared in parts(bins, each, years, 125_000 // each, *writer.manifest.feature_sets):
             score = random.normal(1.65, 1, len(shared)).astype(np.float32)
             nearest = names.take(random.choice(classes, len(shared), p=shares / shares.sum()))
             scores = extended(shared, bank="bank-1", nearest_class=nearest, score=score, is_anomaly=score < 0)
@@ -109,7 +114,9 @@ def score_store(folder, bins, each, years, classes=30, raw=None):
             scores = extended(scores, **unadjusted)
             if raw:
                 scores = scores.set_column(9, "estimate", pc.if_else(score < 0, "anomaly", nearest))
-                rows = with_images(writer, rows, shared, raw, random)
+                rows = with_images(writer, rows, shared, raw)
+            if groups:
+                with_groups(writer, shared, random)
             writer.append("scores", scores, owner="bank-1", year=rows["year"][0].as_py(), part=new_id(), raw=True)
             all_bins.append(rows)
         writer.upsert_bins(pa.concat_tables(all_bins))

@@ -1,16 +1,17 @@
 """Stores of real vectors under new ids and dates, written through the store's own writer. They have no pixels."""
 
-import sqlite3
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.planktonset import pictures, write_labelled_set
-from benchmarks.releases import releases
-from benchmarks.remembering import key_of
+from benchmarks.planktonset import pictures
+from benchmarks.remembering import key_of, remembered_vectors
 from benchmarks.stores import WIDTH, extended
+from planktonray.features.encoders.compact import CompactEncoder
+from planktonray.features.recipes import RECIPES
+from planktonray.features.vit.backbone import load_backbone
 from planktonray.pipeline.feature_sets import encoder_factory
 from planktonray.store.manifest import FeatureSet
 from planktonray.store.schemas import SCHEMAS, rows_to_table
@@ -30,8 +31,11 @@ class Vectors:
 
 def planktonset_vectors(work):
     if not (path := work / "planktonset99.npz").exists():
-        releases(work)[1].run("extract", "all", "--labels", write_labelled_set(work / "all.zip", pictures()))
-        known = dict(sqlite3.connect(work / "vectors.sqlite").execute("SELECT * FROM vectors"))
+        known = remembered_vectors(work / "vectors.sqlite")
+        encoder = CompactEncoder(load_backbone(RECIPES["compact"].default_model, None))
+        new = [one.pixels for one in pictures() if key_of(one.pixels) not in known]
+        for some in (new[at : at + 512] for at in range(0, len(new), 512)):
+            known.update(zip(map(key_of, some), encoder.encode(some).astype(np.float16), strict=True))
         x = [np.frombuffer(known[key_of(one.pixels)], np.float16) for one in pictures()]
         classes, y = np.unique([one.label for one in pictures()], return_inverse=True)
         np.savez(path, x=x, y=y, sizes=[one.pixels.shape[::-1] for one in pictures()], classes=classes)

@@ -1,4 +1,4 @@
-# A standing cluster whose GPU workers scale from zero. Push the image and put its name below.
+# A standing cluster whose workers scale from zero. Push the image and put its name below.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:
@@ -11,7 +11,7 @@ spec:
   autoscalerOptions:
     idleTimeoutSeconds: 120
   headGroupSpec:
-    rayStartParams: {}
+    rayStartParams: {num-gpus: "0"}
     template:
       spec:
         securityContext: &unprivileged
@@ -44,3 +44,18 @@ spec:
               resources:
                 requests: {cpu: "8", memory: 32Gi, nvidia.com/gpu: "1"}
                 limits: {cpu: "8", memory: 32Gi, nvidia.com/gpu: "1"}
+    - groupName: cpu # for scoring and fitting, which would otherwise start GPU pods
+      replicas: 0
+      minReplicas: 0
+      maxReplicas: 8
+      rayStartParams: {num-gpus: "0"}
+      template:
+        spec:
+          securityContext: *unprivileged
+          containers:
+            - name: ray-worker
+              image: planktonray:0.1.0
+              envFrom: *storage
+              resources:
+                requests: {cpu: "8", memory: 16Gi}
+                limits: {cpu: "8", memory: 16Gi}

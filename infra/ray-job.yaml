@@ -17,7 +17,7 @@ spec:
     autoscalerOptions:
       idleTimeoutSeconds: 120
     headGroupSpec:
-      rayStartParams: {}
+      rayStartParams: {num-gpus: "0"}
       template:
         spec:
           securityContext: &unprivileged
@@ -50,3 +50,18 @@ spec:
                 resources:
                   requests: {cpu: "8", memory: 32Gi, nvidia.com/gpu: "1"}
                   limits: {cpu: "8", memory: 32Gi, nvidia.com/gpu: "1"}
+      - groupName: cpu # for scoring and fitting, which would otherwise start GPU pods
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 8
+        rayStartParams: {num-gpus: "0"}
+        template:
+          spec:
+            securityContext: *unprivileged
+            containers:
+              - name: ray-worker
+                image: planktonray:0.1.0
+                envFrom: *storage
+                resources:
+                  requests: {cpu: "8", memory: 16Gi}
+                  limits: {cpu: "8", memory: 16Gi}

@@ -30,10 +30,20 @@ available_node_types:
       InstanceType: m7i.xlarge
       ImageId: ami-00000000000000000 # one with Docker and the NVIDIA driver
       IamInstanceProfile: {Name: planktonray-head} # the bucket, and launching workers
+  cpu: # for scoring and fitting, which would otherwise start GPU machines
+    min_workers: 0
+    max_workers: 8
+    resources: {}
+    node_config:
+      InstanceType: c7a.2xlarge
+      ImageId: ami-00000000000000000
+      IamInstanceProfile: {Name: planktonray-worker}
   gpu:
     min_workers: 0
     max_workers: 8
     resources: {}
+    docker:
+      worker_run_options: [--gpus=all]
     node_config:
       InstanceType: g6.2xlarge
       ImageId: ami-00000000000000000

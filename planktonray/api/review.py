@@ -26,7 +26,7 @@ from planktonray.pipeline.pixels import Archive
 from planktonray.pipeline.scoring.adjust import adjust
 from planktonray.pipeline.upkeep.inbox import holding
 from planktonray.records import Imported, Location
-from planktonray.sources.locations import absolute, is_inside, os_errors, resolve
+from planktonray.sources.locations import absolute, is_inside, make_folder, os_errors
 from planktonray.sources.products import find_products
 from planktonray.sources.tables.label_files import read_labels
 from planktonray.sources.tables.metadata import read_metadata
@@ -130,9 +130,8 @@ def export_tables(store: Location, output: Location, *, views: Names = (), form:
     with reading(store) as (opened, manifest):
         if is_inside(folder := export_folder(manifest, output), opened.location):
             raise InputError(f"{folder} is inside the store. Export elsewhere.")
-        fs, root = resolve(folder)
         with os_errors():
-            fs.makedirs(root, exist_ok=True)
+            make_folder(folder)
         for name in names:
             with query.select(opened, manifest, f"FROM {name}") as rows, replacing(f"{folder}/{name}.{form}") as file:
                 write_result(rows, form, file)

@@ -58,6 +58,7 @@ def retrain(
     epochs: float | None = None,
     minutes: float = defaults.TUNE_MINUTES,
     adopt: bool = True,
+    resources: Resources | None = None,
     **where: Unpack[ClusterOptions],
 ) -> Retraining:
     """Train on all years so far. Make the result current, and rescore, only if it beats the current bank.
@@ -65,7 +66,8 @@ def retrain(
     With `tune` the candidate has a newly tuned backbone. Without `adopt` it is only measured, in `comparisons`.
     """
     with job(store, where) as (writer, cluster):
-        return retraining.retrain(writer, cluster, RetrainPlan(features, detector, tune, epochs, minutes, adopt))
+        plan = RetrainPlan(features, detector, tune, epochs, minutes, adopt, resources or Resources())
+        return retraining.retrain(writer, cluster, plan)
 
 
 def tune(

@@ -1,6 +1,6 @@
 """train, retrain and tune."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -55,15 +55,17 @@ def retrain(
     detector: o.Detector = None,
     tune: Annotated[bool, Option("--tune", help="Give the candidate a newly tuned backbone.")] = False,
     adopt: Annotated[bool, Option(help="--no-adopt only measures the candidate, in the comparisons view.")] = True,
+    actors: o.Actors = None,
+    threads: o.Threads = None,
+    gpus: o.Gpus = None,
     schedule: o.Schedule,
     where: o.Cluster,
 ) -> None:
     """Train on all years so far, adopt the bank if it does better, rescore, and evaluate across years."""
     from planktonray.outputs.evaluations import evaluation_text
 
-    result = planktonray.retrain(
-        store, features=features, detector=detector, tune=tune, adopt=adopt, **vars(schedule), **vars(where)
-    )
+    given: dict[str, Any] = vars(schedule) | vars(where) | {"resources": planktonray.Resources(actors, threads, gpus)}
+    result = planktonray.retrain(store, features=features, detector=detector, tune=tune, adopt=adopt, **given)
     if result.across_years:
         print(evaluation_text({"cells": result.across_years}), end="\n\n")
     if found := result.comparison:

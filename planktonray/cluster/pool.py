@@ -1,11 +1,14 @@
 """Long-lived actors that follow the size of the cluster and survive each other's deaths."""
 
+import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from planktonray.cluster.allocation import allowed_cpus
+from planktonray.cluster.gpus import has_own_gpu
 from planktonray.cluster.private import restore_home
 from planktonray.cluster.session import Cluster, own_errors
 from planktonray.cluster.sizing import Resources, Slot, count_slots
@@ -64,9 +67,8 @@ class InProcess:
     actors = ()
 
     def __init__(self, factory: Callable[[Slot], Any]) -> None:
-        import torch
-
-        self.worker: Any = factory(Slot(0, float(torch.cuda.is_available())))
+        threads = allowed_cpus() if allowed_cpus() < (os.cpu_count() or 1) else 0
+        self.worker: Any = factory(Slot(threads, float(has_own_gpu())))
 
     def close(self) -> None:
         self.worker = None

@@ -5,11 +5,16 @@ import os
 import secrets
 import signal
 import site
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
+
+from planktonray.cluster.allocation import allowed_bytes, allowed_cpus
+from planktonray.cluster.gpus import has_own_gpu
 
 REAL_HOME = "PLANKTONRAY_REAL_HOME"
 QUIET = {
@@ -46,7 +51,7 @@ def keeping_sigterm() -> Iterator[None]:
 def restore_home() -> None:
     """In a worker: the model cache and cloud credentials are in the user's real home."""
     if home := os.environ.get(REAL_HOME):
-        os.environ["HOME"] = home
+        os.environ.update(HOME=home, USERPROFILE=home)  # the second is Windows's
 
 
 @contextmanager
@@ -63,30 +68,45 @@ def private_ray() -> Iterator[None]:
         AuthenticationTokenLoader.instance().reset_cache()
         stack.callback(AuthenticationTokenLoader.instance().reset_cache)
 
-        # Ray's sockets live in here, and a socket's path is limited to about 100 bytes.
-        short = None if len(tempfile.gettempdir()) <= 24 else "/tmp"
-        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="pr", dir=short, ignore_cleanup_errors=True))
+        scratch = stack.enter_context(
+            tempfile.TemporaryDirectory(prefix="pr", dir=short_temp(), ignore_cleanup_errors=True)
+        )
         # Ray asks the cloud metadata addresses where it runs, unless this file is in its home.
         Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
         stack.callback(ray.shutdown)
         with (
             keeping_sigterm(),
-            environment(HOME=scratch, PYTHONUSERBASE=site.getuserbase(), **{REAL_HOME: str(Path.home())}),
+            environment(
+                HOME=scratch, USERPROFILE=scratch, PYTHONUSERBASE=site.getuserbase(), **{REAL_HOME: str(Path.home())}
+            ),
         ):
             ray.init(
                 address="local",
-                num_cpus=_usable_cpus(),
                 include_dashboard=False,
                 log_to_driver=False,
                 logging_level=logging.CRITICAL,
                 _temp_dir=scratch,
+                **own_resources(),
             )
         yield
 
 
-def _usable_cpus() -> int:
-    """Ray honours a container's limit, but not the CPU set that Slurm or taskset gives."""
+def short_temp() -> str:
+    """Ray's sockets live in it, and their paths are limited to about 100 bytes. On Windows it uses no such sockets."""
+    usual = tempfile.gettempdir()
+    return usual if len(usual) <= 24 or sys.platform == "win32" else "/tmp"
+
+
+def own_resources() -> dict[str, Any]:
+    """Arguments for `ray.init`."""
+    from ray._private.accelerators import get_all_accelerator_managers
     from ray._private.utils import get_num_cpus
 
-    cpus = int(get_num_cpus(override_docker_cpu_warning=True))
-    return max(1, min(cpus, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cpus)
+    resources = {"num_cpus": max(1, min(int(get_num_cpus(override_docker_cpu_warning=True)), allowed_cpus()))}
+    makers = (one for one in get_all_accelerator_managers() if one.get_resource_name() == "GPU")
+    # Asking torch takes seconds, so that is left until Ray has seen a card.
+    if any(one.get_current_node_num_accelerators() for one in makers) and not has_own_gpu():
+        resources["num_gpus"] = 0
+    if memory := allowed_bytes():
+        resources |= {"object_store_memory": memory // 5, "_memory": memory * 7 // 10}
+    return resources

@@ -14,6 +14,7 @@ from types import ModuleType
 from typing import Any, TypedDict
 
 from planktonray import defaults
+from planktonray.cluster.allocation import allowed_cpus
 from planktonray.cluster.private import keeping_sigterm, private_ray, restore_home
 from planktonray.errors import ClusterError, PlanktonrayError
 
@@ -113,7 +114,7 @@ class Cluster(ExitStack):
                 yield result
                 # Where the number left is unknown, as many again are expected. The first seconds go on imports.
                 left = length_hint(items, done)
-                cores = max(1, min(left, os.cpu_count() or 1))
+                cores = max(1, min(left, allowed_cpus()))
                 saved = spent / done * left * (1 - 1 / cores)
                 if spent > 2 and saved > _RAY_START_SECONDS:
                     break

@@ -2,10 +2,10 @@
 
 import logging
 import os
+import socket
 import tempfile
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +14,9 @@ from pathlib import Path
 from queue import Empty
 from typing import Any
 
+from pyarrow.fs import FSSpecHandler, LocalFileSystem, PyFileSystem
+
+from planktonray.cluster.gpus import device_for
 from planktonray.cluster.private import environment, restore_home
 from planktonray.cluster.session import Cluster
 from planktonray.cluster.sizing import Slot, count_slots
@@ -34,27 +37,24 @@ class _AbandonedError(Exception):
     """The driver no longer listens."""
 
 
+class _WithoutFolders(FSSpecHandler):
+    def create_dir(self, path: str, recursive: bool) -> None:
+        """s3fs would ask after the bucket, which credentials that are limited to a prefix may not."""
+
+
 def train_on_workers(
     cluster: Cluster, work: Callable[[WorkerContext], Any], slot: Slot, workers: int, store: Store, folder: str
 ) -> Iterator[Any]:
     """Yield what the first worker tells, and at last `Finished`. Checkpoints in the store's `folder` are resumed."""
     _await_slots(cluster, slot, workers)
-    from pyarrow.fs import FSSpecHandler, LocalFileSystem, PyFileSystem
     from ray import train
     from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
     from ray.util.queue import Queue
 
-    # torch's own rendezvous listens on every interface, so it is used only between machines.
-    backend = None
-    if workers > 1 and any(not node.address.startswith("127.") for node in cluster.nodes()):
-        from ray.train.torch import TorchConfig
-
-        backend = TorchConfig()
     queue, failure = Queue(actor_options={"num_cpus": 0}), []
     parent, _, name = f"{store.root}/{folder}".rpartition("/")
     trainer = DataParallelTrainer(
         partial(_work, work, queue, slot),
-        backend_config=backend,
         scaling_config=train.ScalingConfig(
             num_workers=workers,
             use_gpu=bool(slot.gpus),
@@ -63,7 +63,7 @@ def train_on_workers(
         run_config=train.RunConfig(
             name=name,
             storage_path=parent,
-            storage_filesystem=LocalFileSystem() if store.is_local else PyFileSystem(FSSpecHandler(store.fs)),
+            storage_filesystem=LocalFileSystem() if store.is_local else PyFileSystem(_WithoutFolders(store.fs)),
             failure_config=train.FailureConfig(max_failures=_RESTARTS, controller_failure_limit=_RESTARTS),  # type: ignore[call-arg]
             checkpoint_config=train.CheckpointConfig(num_to_keep=1),
         ),
@@ -118,13 +118,7 @@ def _work(work: Callable[[WorkerContext], Any], queue: Any, slot: Slot) -> None:
 
     restore_home()
     rank, size = train.get_context().get_world_rank(), train.get_context().get_world_size()
-    device, resumed = "cpu", None
-    if slot.gpus:
-        import torch
-        from ray.train.torch import get_device
-
-        torch.cuda.set_device(get_device())
-        device = str(get_device())
+    resumed = None
     if checkpoint := train.get_checkpoint():
         with checkpoint.as_directory() as folder:
             resumed = Path(folder, _CHECKPOINT).read_bytes()
@@ -146,21 +140,39 @@ def _work(work: Callable[[WorkerContext], Any], queue: Any, slot: Slot) -> None:
 
     with suppress(_AbandonedError):
         report(None)
-        if size > 1:
-            _meet_on_loopback(rank, size, bool(slot.gpus))
         try:
+            device = _own_device(slot)
+            if size > 1:
+                _meet(rank, size, bool(slot.gpus))
             report(Finished(work(WorkerContext(device, rank, size, resumed, save, report))))
         except PlanktonrayError as error:  # a restart would not help
             report(error)
 
 
-def _meet_on_loopback(rank: int, size: int, gpus: bool) -> None:
+def _own_device(slot: Slot) -> str:
+    if device_for(slot.gpus) == "cpu":
+        return "cpu"
+    import torch
+    from ray.train.torch import get_device
+
+    torch.cuda.set_device(get_device())
+    return str(get_device())
+
+
+def _meet(rank: int, size: int, gpus: bool) -> None:
+    """On the interface that Ray uses. By itself torch goes by the host's name, and listens on every interface."""
     import psutil
+    import ray
     import torch.distributed
     from ray.train.collective import broadcast_from_rank_zero
 
-    if not torch.distributed.is_initialized():
-        loopback = "lo" if "lo" in psutil.net_if_addrs() else "lo0"
-        os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
-        path = broadcast_from_rank_zero(Path(tempfile.gettempdir(), f"planktonray-{uuid.uuid4().hex}"))
-        torch.distributed.init_process_group("nccl" if gpus else "gloo", path.as_uri(), world_size=size, rank=rank)
+    address = ray.util.get_node_ip_address()
+    for interface, own in psutil.net_if_addrs().items():
+        if any(one.address == address for one in own):
+            for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+                os.environ.setdefault(name, interface)
+    listener = socket.create_server((address, 0), family=socket.getaddrinfo(address, 0)[0][0]) if rank == 0 else None
+    host, port = broadcast_from_rank_zero(listener.getsockname()[:2] if listener else ("", 0))
+    socket_number = listener.detach() if listener else None
+    store = torch.distributed.TCPStore(host, port, size, rank == 0, master_listen_fd=socket_number)
+    torch.distributed.init_process_group("nccl" if gpus else "gloo", store=store, world_size=size, rank=rank)

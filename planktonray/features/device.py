@@ -26,6 +26,13 @@ def fast_dtype(device: torch.device, bfloat16_is_safe: bool = True) -> torch.dty
     return torch.bfloat16 if native and bfloat16_is_safe else torch.float32
 
 
+def tuning_dtype(device: torch.device, bfloat16_is_safe: bool) -> torch.dtype:
+    """Gradients need more range than float16 has, so a card without bfloat16 takes float32."""
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float32
+    return fast_dtype(device, bfloat16_is_safe)
+
+
 def has_onednn(device: torch.device) -> bool:
     """Its operators are private to torch, so another version may lack them. The plain ones then serve."""
     wide = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")

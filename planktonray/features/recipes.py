@@ -2,8 +2,9 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from planktonray.errors import InputError
 
@@ -15,18 +16,20 @@ class Recipe:
     width: int | None = None  # of its vectors, where no model decides that
     has_codebook: bool = False
     images_worth_ray: int = 6000  # fewer are done sooner than Ray has started
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # of a new set; a store keeps those of its own
 
 
 _DINO = "vit_small_patch14_dinov2.lvd142m"
+_COMPACT = {"fewer_tokens": [24, 32], "rounded": True}
 RECIPES = {
-    "compact": Recipe("compact:build", _DINO),
-    "turned": Recipe("turned:build", _DINO, images_worth_ray=1500),
+    "compact": Recipe("compact:build", _DINO, parameters=_COMPACT),
+    "turned": Recipe("turned:build", _DINO, images_worth_ray=1500, parameters=_COMPACT),
     "paper": Recipe("paper:build", "vit_large_patch16_224.augreg_in21k", images_worth_ray=200),
     "ltp": Recipe("descriptors:build", width=7680),
     "fisher": Recipe("descriptors:build", width=38400, has_codebook=True),
     "sparse": Recipe("descriptors:build", width=15360, has_codebook=True, images_worth_ray=1000),
 }
-TUNED = Recipe("tuned:build")  # under whatever name the user gave
+TUNED = Recipe("tuned:build", parameters={"rounded": True})  # under whatever name the user gave
 CODEBOOK_SCALES = 3
 _DESCRIPTOR_VERSION = 1  # change it with anything in descriptors/ that changes vectors
 _MODEL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")

@@ -1,4 +1,4 @@
-"""Resizing a batch of images of many sizes on the device, as two matrix products.
+"""Resizing a batch of images of many sizes: with Pillow on a CPU, and as two matrix products on a GPU.
 
 The filters and roundings are Pillow's. Weights are multiples of 2^-22 and pixels are whole numbers, so every
 sum is exact in float64: the result is Pillow's, on any device and beside any batch mates.
@@ -30,6 +30,9 @@ def bicubic(distance: Tensor) -> Tensor:
     return torch.where(d < 1, (1.5 * d - 2.5) * d * d + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2)
 
 
+_IN_PILLOW: dict[Filter, Image.Resampling] = {bilinear: Image.Resampling.BILINEAR, bicubic: Image.Resampling.BICUBIC}
+
+
 def alike(
     images: Sequence[Pixels], key: Callable[[int, int], tuple[int, ...]], tokens: int
 ) -> Iterator[tuple[tuple[int, ...], list[int]]]:
@@ -58,6 +61,16 @@ def stack(images: Sequence[Pixels], device: torch.device) -> Tensor:
 def resize(images: Sequence[Pixels], height: int, width: int, kernel: Filter, device: torch.device) -> Tensor:
     """(images, channels, height, width), whole numbers from 0 to 255. The images are all grey or all colour."""
     images = [_bounded(image) if max(image.shape) > _LONGEST_SIDE else image for image in images]
+    if device.type == "cpu":
+        each = (Image.fromarray(image).resize((width, height), _IN_PILLOW[kernel]) for image in images)
+        resized = np.stack(list(map(np.asarray, each)))
+        return torch.from_numpy(resized.reshape(len(images), height, width, -1)).permute(0, 3, 1, 2).float()
+    return resize_by_products(images, height, width, kernel, device)
+
+
+def resize_by_products(
+    images: Sequence[Pixels], height: int, width: int, kernel: Filter, device: torch.device
+) -> Tensor:
     sizes = np.array([image.shape[:2] for image in images])
     pixels = stack(images, device).double()
     down, across = _weights(sizes[:, 0], height, kernel, device), _weights(sizes[:, 1], width, kernel, device).mT

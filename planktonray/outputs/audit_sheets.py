@@ -10,7 +10,7 @@ from planktonray.outputs.results import replacing, write_result
 from planktonray.pipeline.pixels import Archive
 from planktonray.records import Location, Reject
 from planktonray.sources.files.images import encode_png
-from planktonray.sources.locations import exists, os_errors, resolve
+from planktonray.sources.locations import exists, make_folder, os_errors, resolve
 from planktonray.store.storage import Store
 
 
@@ -29,7 +29,7 @@ def write_audit_folder(store: Location, drawn: pa.Table, output: Location) -> li
     positions = dict(zip(drawn["image_id"].to_pylist(), drawn["position"].to_pylist(), strict=True))
     unread = []
     with os_errors():
-        fs.makedirs(root, exist_ok=True)
+        make_folder(folder)
         for image_id, pixels in Archive(opened, opened.manifest()).read(positions):
             if isinstance(pixels, Exception):
                 unread.append(Reject(image_id, "image", str(pixels)))

@@ -15,7 +15,7 @@ from planktonray.pipeline.banks import load_bank
 from planktonray.pipeline.vectors import files_holding, predict_stored
 from planktonray.records import ANOMALY, UNCLASSIFIED, Array
 from planktonray.sources.ids import BinId, parse_bin_id
-from planktonray.sources.locations import resolve
+from planktonray.sources.locations import make_folder
 from planktonray.store.manifest import Manifest
 from planktonray.store.sql.corrections import water_bodies
 from planktonray.store.sql.database import connect
@@ -32,8 +32,7 @@ def export_class_scores(store: Store, manifest: Manifest, name: str, bin_ids: Se
     for bin_id, rows, scores in _bins(store, manifest, name, bank, bin_ids):
         classes, scores = _with_final_classes(bank.model.classes, scores, rows)
         day = f"D{bin_id.time:%Y_%j}" if bin_id.text.startswith("IFCB") else f"D{bin_id.time:%Y%m%d}"
-        fs, path = resolve(target := f"{folder}/D{bin_id.time:%Y}/{day}")
-        fs.makedirs(path, exist_ok=True)
+        make_folder(target := f"{folder}/D{bin_id.time:%Y}/{day}")
         with replacing(f"{target}/{bin_id.text}_class.h5") as file:
             file.write(_encode(bin_id.text, name, classes, rows["roi"].to_numpy(), scores))
         written += 1

@@ -18,7 +18,7 @@ from planktonray.pipeline.vectors import files_holding
 from planktonray.records import ANOMALY, Location, Row
 from planktonray.sources.files.images import encode_png
 from planktonray.sources.ids import parse_name
-from planktonray.sources.locations import absolute, is_inside, os_errors, resolve
+from planktonray.sources.locations import absolute, is_inside, make_folder, os_errors, resolve
 from planktonray.store.manifest import Manifest
 from planktonray.store.schemas import SAMPLE_FACTS, SCHEMAS
 from planktonray.store.sql.corrections import corrected_bins, corrected_images
@@ -121,9 +121,9 @@ def export_images(selection: pa.RecordBatchReader, archive: Archive, folder: str
     with os_errors():
         for row, pixels in _with_pixels(selection, archive, unread):
             name, _ = _class_of(row)
-            target = f"{root}/{safe_name(name)}" if name else root
-            fs.makedirs(target, exist_ok=True)
-            fs.pipe_file(f"{target}/{safe_name(row['image_id'])}.png", encode_png(pixels))
+            below = f"/{safe_name(name)}" if name else ""
+            make_folder(folder + below)
+            fs.pipe_file(f"{root}{below}/{safe_name(row['image_id'])}.png", encode_png(pixels))
             written += 1
     return written, unread
 

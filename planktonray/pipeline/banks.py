@@ -1,8 +1,11 @@
 """The store's banks: finding one, loading it, and making it current."""
 
+from dataclasses import replace
+
 from planktonray.detectors.bank import Bank
 from planktonray.detectors.embedding_space import EmbeddingSpace
 from planktonray.errors import InputError
+from planktonray.log import log
 from planktonray.pipeline.labels.resolve import labelled_bins, labelled_catalogues
 from planktonray.pipeline.labels.sampling import pixels_digest
 from planktonray.pipeline.rejects import read_rejects
@@ -12,6 +15,8 @@ from planktonray.store.settled import digest_of
 from planktonray.store.sql.database import connect
 from planktonray.store.storage import Store
 from planktonray.store.writer import Writer
+
+FROM_SCORES = ("scores", "counts", "compositions", "mismatches", "day_summaries")
 
 
 def find_bank(manifest: Manifest, name: str | None) -> str:
@@ -37,9 +42,29 @@ def load_space(store: Store, manifest: Manifest, name: str) -> EmbeddingSpace:
 def make_current(writer: Writer, name: str, rejected: str | None = None) -> None:
     """`run` keeps it until the labels change, and never goes back to the `rejected` bank by itself."""
     others = {*writer.manifest.rejected_banks, *filter(None, [rejected])} - {name}
+    if writer.manifest.current_bank != name:
+        _drop_superseded_scores(writer, {name, writer.manifest.current_bank})
     writer.update(current_bank=name, rejected_banks=tuple(sorted(others)))
     writer.settle(settled.TRAINING, _label_files(writer))
     writer.settle(settled.CHOICE, _label_content(writer))
+
+
+def keep_scores(writer: Writer, name: str) -> None:
+    banks = writer.manifest.banks
+    writer.update(banks=banks | {name: replace(banks[name], keeps_scores=True)})
+
+
+def _drop_superseded_scores(writer: Writer, spared: set[str | None]) -> None:
+    """The banks themselves stay, and can score again."""
+    manifest = writer.manifest
+    scored = {file.owner for file in manifest.select("scores")} - spared
+    # Where a vector file is lost, scores cannot be made again.
+    parts = {file.part for file in manifest.select("features")}
+    for name in sorted(name for name in scored if not manifest.banks[name].keeps_scores):
+        if manifest.select("banks", name) and all(file.part in parts for file in manifest.select("scores", name)):
+            writer.swap([file for file in manifest.only(*FROM_SCORES).files if file.owner == name], [])
+            writer.update(settled=settled.without_bank(writer.manifest, name))
+            log.info(f"Dropped the scores of {name}. `planktonray score --bank {name}` makes them again, to keep.")
 
 
 def labels_changed_since_choice(writer: Writer) -> bool:

@@ -1,6 +1,7 @@
 """From a feature set's name to its encoder, and the check that sets never mix."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow as pa
 
@@ -22,6 +23,7 @@ class EncoderFactory:
     weights: str | None = None
     fingerprint: str | None = None  # of the vectors that the store already holds
     model: File | bytes | None = b""  # what was learned from the store's images; None if that is lost
+    parameters: dict[str, Any] = field(default_factory=dict)
 
     def build(self, device: str) -> Encoder:
         if self.model is None:
@@ -30,7 +32,7 @@ class EncoderFactory:
                 f"Go on with other --features; `planktonray remove --features {self.name}` frees its name."
             )
         learned = self.store.read_blob(self.model) if isinstance(self.model, File) else self.model
-        encoder = build_encoder(self.name, device, self.weights, learned)
+        encoder = build_encoder(self.name, device, self.weights, learned, self.parameters)
         check_fingerprint(self.name, self.fingerprint, encoder.fingerprint)
         return encoder
 
@@ -58,7 +60,8 @@ def encoder_factory(store: Store, manifest: Manifest, name: str, weights: str | 
     models = manifest.select("models", name)
     if known and not models and (known.tuning or recipe_of(name).has_codebook):
         return EncoderFactory(name, store, model=None)
-    return EncoderFactory(name, store, weights, known.fingerprint if known else None, models[0] if models else b"")
+    fingerprint, parameters = (known.fingerprint, known.parameters) if known else (None, recipe_of(name).parameters)
+    return EncoderFactory(name, store, weights, fingerprint, models[0] if models else b"", dict(parameters))
 
 
 def seen_images(ids: pa.ChunkedArray) -> pa.Table:

@@ -9,12 +9,12 @@ from planktonray.errors import InputError
 from planktonray.pipeline.imports import note_import, record_import
 from planktonray.records import Imported
 from planktonray.sources.tables.metadata import Correction
-from planktonray.store.manifest import Manifest
+from planktonray.store.manifest import File, Manifest
 from planktonray.store.schemas import SAMPLE_FACTS, SCHEMAS, records_to_table
 from planktonray.store.settled import digest_of
-from planktonray.store.sql.corrections import is_possible, repeats_dashboard
+from planktonray.store.sql.corrections import FILED_YEAR, is_possible, repeats_dashboard
 from planktonray.store.sql.database import Database, connect
-from planktonray.store.writer import Writer, among
+from planktonray.store.writer import Writer, among, by_year
 
 _KEPT = ", ".join(
     f'coalesce(new."{name}", old."{name}") AS "{name}"'
@@ -32,16 +32,19 @@ _LAID_OVER = f"""
 
 
 def import_corrections(writer: Writer, corrections: Sequence[Correction], source: str) -> Imported:
-    given, before = records_to_table("metadata_imports", corrections), writer.read("corrections")
+    given = records_to_table("metadata_imports", corrections)
     with connect(writer.store) as db:
-        db.define_stored(writer.manifest, "bins")
-        after = _lay_over(db, before, given)
+        db.define(spelt=given)
+        near = writer.manifest.of_years(db.table(f"SELECT DISTINCT {FILED_YEAR} FROM spelt")[0].to_pylist())
+        db.define_stored(near, "bins")
+        db.define_stored(writer.manifest, "corrections")
+        after = _lay_over(db, writer.store.read_all(near, "corrections"), given, "corrections")
         _check_volumes(db, corrections, source)
         db.define(after=after)
         changed = db.value("SELECT count(*) FROM (FROM after EXCEPT FROM beneath)")
         waiting = db.value("SELECT count(*) FROM given ANTI JOIN bins USING (bin_id)")
+        _put(writer, db, near.select("corrections"), after)
     import_id = record_import(writer, "metadata", source, given, digest_of(list(corrections)), changed)
-    writer.put("corrections", after)
     return Imported(len(corrections), changed, waiting, import_id)
 
 
@@ -68,13 +71,25 @@ def rebuild_corrections(writer: Writer) -> None:
     with connect(writer.store) as db:
         for name, record in writer.manifest.imports.items():
             if record.kind == "metadata":
-                rows = _lay_over(db, rows, writer.read("metadata_imports", name))
-    writer.put("corrections", rows)
+                rows = _lay_over(db, rows, writer.read("metadata_imports", name), "beneath")
+        _put(writer, db, writer.manifest.select("corrections"), rows)
 
 
-def _lay_over(db: Database, beneath: pa.Table, given: pa.Table) -> pa.Table:
+def _put(writer: Writer, db: Database, old: Sequence[File], rows: pa.Table) -> None:
+    """In the place of `old`, under the years in their bins' ids. A year that is the same keeps its file."""
+    db.define(filed=rows)
+    years = dict(by_year(db.table(f"SELECT *, {FILED_YEAR} AS year FROM filed")))
+    for year in {*years, *(file.year for file in old)}:
+        files = [file for file in old if file.year == year]
+        own = years[year].drop_columns("year").cast(rows.schema) if year in years else rows[:0]
+        if not own.equals(writer.store.read("corrections", files)):
+            writer.swap(files, writer.store.write("corrections", [own], year=year))
+
+
+def _lay_over(db: Database, beneath: pa.Table, given: pa.Table, spellings: str) -> pa.Table:
+    """A site keeps the spelling that it has in the table `spellings`."""
     db.define(beneath=beneath, spelt=given)
-    db.define(sites="(SELECT lower(site) AS plain, min(site) AS known FROM beneath GROUP BY ALL)")
+    db.define(sites=f"(SELECT lower(site) AS plain, min(site) AS known FROM {spellings} GROUP BY ALL)")
     respelt = "spelt.* REPLACE (coalesce(known, site) AS site)"
     db.define(given=f"(SELECT {respelt} FROM spelt LEFT JOIN sites ON plain = lower(site))")
     return db.table(_LAID_OVER, "corrections")

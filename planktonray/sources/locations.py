@@ -63,6 +63,13 @@ def resolve(location: str) -> tuple[AbstractFileSystem, str]:
     return fs, fs._strip_protocol(location)
 
 
+def make_folder(location: str) -> None:
+    """Object storage has no folders, and s3fs would create a mistyped bucket."""
+    if split_protocol(location)[0] not in ("s3", "s3a", "gs", "gcs", "az", "abfs"):
+        fs, path = resolve(location)
+        fs.makedirs(path, exist_ok=True)
+
+
 def resolve_source(location: str) -> tuple[AbstractFileSystem, str]:
     """The same for reading. A bucket that refuses our credentials may be public, as one at `s3://HOST@bucket` is."""
     if not (match := re.fullmatch(r"(?s)s3a?://(?:([^/@]+)@)?(([^/]+).*)", location)):

@@ -1,5 +1,6 @@
-"""One writer at a time: a lock that dies with its holder, or on object storage a lease that expires."""
+"""One writer at a time: a lock that dies with its holder, or where there are no locks a lease that expires."""
 
+import errno
 import json
 import os
 import socket
@@ -54,23 +55,28 @@ def _is_in_review(store: Store) -> bool:
         return True
 
 
-def _hold(store: Store, prefix: str) -> AbstractContextManager[None]:
-    return _file_lock(store, f"{prefix}lock") if store.is_local else _lease(store, f"{prefix}lease.json")
-
-
 @contextmanager
-def _file_lock(store: Store, name: str) -> Iterator[None]:
-    lock = FileLock(f"{store.root}/{name}", blocking=False)
+def _hold(store: Store, prefix: str) -> Iterator[None]:
+    with ExitStack() as stack:
+        if not (store.is_local and _take_file_lock(store, f"{prefix}lock", stack)):
+            stack.enter_context(_lease(store, f"{prefix}lease.json"))
+        yield
+
+
+def _take_file_lock(store: Store, name: str, stack: ExitStack) -> bool:
+    """False on a mount without locks. filelock's own stand-in would outlive a holder on another node."""
+    lock = FileLock(f"{store.root}/{name}", blocking=False, fallback_to_soft=False)
     with store.errors("take the lock"):
         os.makedirs(store.root, exist_ok=True)
         try:
-            lock.acquire()
+            stack.enter_context(lock)
         except Timeout:
             raise BusyError(f"Another job is writing to {store.location}. Try again when it has ended.") from None
-    try:
-        yield
-    finally:
-        lock.release()
+        except OSError as error:
+            if error.errno in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                return False
+            raise
+    return True
 
 
 @contextmanager
@@ -79,8 +85,8 @@ def _lease(store: Store, name: str) -> Iterator[None]:
     path = f"{store.root}/{name}"
     holder = {"id": new_id(), "host": socket.gethostname(), "pid": os.getpid()}
 
-    def write(mode: str) -> None:
-        store.fs.pipe_file(path, json.dumps(holder | {"expires": time.time() + LEASE_SECONDS}).encode(), mode=mode)
+    def text() -> bytes:
+        return json.dumps(holder | {"expires": time.time() + LEASE_SECONDS}).encode()
 
     def current() -> dict[str, Any]:
         return json.loads(store.fs.cat_file(path))
@@ -89,12 +95,10 @@ def _lease(store: Store, name: str) -> Iterator[None]:
         while not finished.wait(LEASE_SECONDS / 4):
             with suppress(OSError), os_errors():
                 if current()["id"] == holder["id"]:
-                    write("overwrite")
+                    store.publish(name, text())
 
     with store.errors("take the lease"):
-        try:
-            write("create")
-        except FileExistsError:
+        if not store.create(path, text()):
             other = current()
             left = other["expires"] - time.time()
             dead = other["host"] == holder["host"] and not psutil.pid_exists(other["pid"])
@@ -102,8 +106,8 @@ def _lease(store: Store, name: str) -> Iterator[None]:
                 raise BusyError(
                     f"Another job, on {other['host']}, is writing to {store.location}. "
                     f"If it was killed, its lease ends in {left:.0f} s."
-                ) from None
-            write("overwrite")
+                )
+            store.publish(name, text())
     finished = threading.Event()
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()

@@ -1,23 +1,18 @@
-"""Checking files against the manifest, merging small ones, and removing dead ones."""
+"""Checking files against the manifest, and removing dead ones."""
 
 import glob
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import chain
-from typing import Any
 
 from planktonray.store.manifest import File, Manifest
 from planktonray.store.schemas import SCHEMAS
-from planktonray.store.storage import OWN_NAME, Store, checksum, new_id
+from planktonray.store.storage import OWN_NAME, Store, checksum
 from planktonray.store.writer import Writer
 
-TARGET_BYTES = 2**28
 CHECKPOINTS = "tuning"
-_APPENDED = ("images", "sizes", "predictions", "features", "label_history", "evaluations", "alert_examples")
 
 
 def find_damage(store: Store, manifest: Manifest, quick: bool) -> dict[File, str]:
@@ -37,35 +32,6 @@ def find_damage(store: Store, manifest: Manifest, quick: bool) -> dict[File, str
     with ThreadPoolExecutor(8) as pool:
         faults = zip(manifest.files, pool.map(check, manifest.files), strict=True)
         return {file: fault for file, fault in faults if fault}
-
-
-def plan_merges(manifest: Manifest) -> Iterator[list[list[File]]]:
-    """Each merge is a list of file groups: a table's small files, then the scores made from them by bank."""
-    scores: dict[str, dict[str, File]] = defaultdict(dict)
-    for file in manifest.select("scores"):
-        scores[file.part][file.owner] = file
-    alike: dict[tuple[Any, ...], list[list[File]]] = defaultdict(list)
-    for file in sorted(manifest.files, key=lambda file: file.first or ""):
-        if file.table in _APPENDED and file.bytes < TARGET_BYTES / 2:
-            banks = tuple(sorted(scores[file.part])) if file.table == "features" else ()
-            groups = alike[file.table, file.owner, file.year, file.raw, file.part == "", banks]
-            if not groups or sum(member.bytes for member in groups[-1]) + file.bytes > TARGET_BYTES:
-                groups.append([])
-            groups[-1].append(file)
-    for (*_, banks), groups in alike.items():
-        for group in groups:
-            if len(group) > 1:
-                yield [group, *([scores[file.part][bank] for file in group] for bank in banks)]
-
-
-def merge(store: Store, groups: list[list[File]]) -> tuple[list[File], list[File]]:
-    part = new_id() if groups[0][0].part else ""
-    merged = []
-    for files in groups:
-        like = files[0]
-        chunks = chain.from_iterable(map(store.chunks, files))
-        merged += store.write(like.table, chunks, owner=like.owner, year=like.year, raw=like.raw, part=part)
-    return list(chain.from_iterable(groups)), merged
 
 
 def remove_checkpoints(store: Store, folder: str) -> None:

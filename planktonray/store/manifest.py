@@ -41,6 +41,7 @@ class FeatureSet:
     dimension: int
     weights: str | None = None  # the user's weights file, if not from the hub
     tuning: dict[str, Any] | None = None  # what it was tuned on, and how
+    parameters: dict[str, Any] = field(default_factory=dict)  # of its recipe, as they were when the set began
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class BankRecord:
     notes: list[str]
     digest: str  # of its settings and the images that it was fitted to
     method: int = 1  # 2 has sizes and class probabilities
+    keeps_scores: bool = True  # also once it is superseded
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,10 @@ class Manifest:
     def only(self, *tables: str) -> "Manifest":
         """A smaller one to send to workers."""
         return replace(self, files=tuple(file for file in self.files if file.table in tables), retired={})
+
+    def of_years(self, years: Collection[int | None]) -> "Manifest":
+        """Without the files of other years."""
+        return replace(self, files=tuple(file for file in self.files if file.year is None or file.year in years))
 
     def new_name(self, prefix: str, taken: Collection[str]) -> str:
         """Such as bank-3."""

@@ -1,6 +1,7 @@
 """Work that need not be repeated: the digest of the inputs with which each stage last finished."""
 
 import hashlib
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -47,6 +48,10 @@ def adjusting(bank: str, year: int | None) -> Stage:
     return Stage(f"adjust {bank} {year}")
 
 
+def summarising(bank: str, year: int) -> Stage:
+    return Stage(f"summarise {bank} {year}")
+
+
 def digest_of(*inputs: object) -> str:
     return hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
 
@@ -66,6 +71,12 @@ def with_stage(manifest: Manifest, stage: Stage, *digests: str) -> dict[str, str
 
 def without(manifest: Manifest, stages: Collection[Stage]) -> dict[str, str]:
     return {key: digest for key, digest in manifest.settled.items() if Stage(key) not in stages}
+
+
+def without_bank(manifest: Manifest, bank: str) -> dict[str, str]:
+    """For when its scores were removed."""
+    own = re.compile(rf"(fusion|adjust|summarise) {re.escape(bank)}( \w+)?")
+    return {key: digest for key, digest in manifest.settled.items() if not own.fullmatch(key)}
 
 
 def without_images(manifest: Manifest) -> dict[str, str]:

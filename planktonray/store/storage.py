@@ -5,10 +5,12 @@ import hashlib
 import os
 import re
 import tempfile
+import time
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from http import HTTPStatus
 from itertools import chain
 from typing import Any, BinaryIO
 
@@ -26,6 +28,7 @@ from planktonray.store.schemas import BY_SITE, SCHEMAS, WIDENED
 OWN_NAME = re.compile(r"[0-9a-f]{32}\.(parquet|safetensors|tmp)")  # clean-up touches nothing else
 _GROUP_ROWS, _GROUP_BYTES = 122_880, 2**25
 _KEPT_MANIFESTS = 10
+_CONFLICT_PAUSES = (0.1, 0.3, 1, 3)  # seconds, while another conditional write of the same key is under way
 
 
 def new_id() -> str:
@@ -107,22 +110,34 @@ class Store:
         """The commit. It fails if another job has committed this version."""
         path, data = self._manifest_path(manifest.version), manifests.encode(manifest)
         with self.errors("commit"):
-            if self.is_local:
-                if created := not self.fs.exists(path):  # safe under the lock
-                    with self._staged(path) as file:
-                        file.write(data)
-            else:
-                try:
-                    self.fs.pipe_file(path, data, mode="create")
-                    created = True
-                except FileExistsError:
-                    created = self.fs.cat_file(path) == data  # our own retry after a lost reply
+            created = self.create(path, data)
         versions = self.versions()
         if not created or versions[-1] > manifest.version:
             raise StoreError(f"Another job has written to {self.location}. Run this again when it has ended.")
         for version in versions[:-_KEPT_MANIFESTS]:
             with suppress(OSError), os_errors():
                 self.fs.rm_file(self._manifest_path(version))
+
+    def create(self, path: str, data: bytes) -> bool:
+        """Write a whole file, unless it exists."""
+        if self.is_local:
+            if is_new := not self.fs.exists(path):  # safe under the lock
+                with self._staged(path) as file:
+                    file.write(data)
+            return is_new
+        for pause in (*_CONFLICT_PAUSES, None):
+            try:
+                self.fs.pipe_file(path, data, mode="create")
+                break
+            except OSError as error:
+                # s3fs knows only AWS's wording of a failed condition, so go by the status.
+                status = getattr(error.__cause__, "response", {}).get("ResponseMetadata", {}).get("HTTPStatusCode")
+                if isinstance(error, FileExistsError) or status == HTTPStatus.PRECONDITION_FAILED:
+                    return self.fs.cat_file(path) == data  # our own retry after a lost reply
+                if status != HTTPStatus.CONFLICT or pause is None:
+                    raise
+                time.sleep(pause)
+        return True
 
     def set_aside_manifest(self) -> str:
         """The newest, so that the commit before it is the store again."""
@@ -145,7 +160,10 @@ class Store:
                 file,
                 first.schema,
                 compression=dict.fromkeys(narrow, "zstd"),
-                use_dictionary=[name for name in narrow if name not in ("image_id", "score", "evidence")],
+                use_dictionary=[
+                    *(name for name in narrow if name not in ("image_id", "score", "evidence")),
+                    *_rounded(first),
+                ],
                 write_statistics=[name for name in narrow if name != "evidence"],
                 write_batch_size=2**16,  # the default writes vectors at half the speed
             ) as writer:
@@ -153,7 +171,7 @@ class Store:
                     writer.write_table(group, len(group))
                     rows += len(group)
                     if "time" in narrow:
-                        times += [time.isoformat() for time in pc.min_max(group["time"]).as_py().values() if time]
+                        times += [one.isoformat() for one in pc.min_max(group["time"]).as_py().values() if one]
             size = file.tell()
             file.seek(0)
             crc = checksum(file)
@@ -168,6 +186,13 @@ class Store:
     def publish(self, path: str, data: bytes) -> None:
         with self.errors(f"write {path}"), self._staged(f"{self.root}/{path}") as file:
             file.write(data)
+
+    def remove(self, paths: Iterable[str]) -> None:
+        """What cannot be removed now is left for `optimize`."""
+        for path in paths:
+            if OWN_NAME.fullmatch(path.rpartition("/")[2]) and ".." not in path.split("/"):
+                with suppress(OSError), os_errors():
+                    self.fs.rm_file(f"{self.root}/{path}")
 
     def read_blob(self, file: File) -> bytes:
         with self.reading(file):
@@ -246,11 +271,22 @@ class DryRunStore(Store):
     def put_manifest(self, manifest: Manifest) -> None:
         pass
 
+    def remove(self, paths: Iterable[str]) -> None:
+        pass
+
     def url(self, file: File) -> str:
         return self.scratch.url(file) if file in self.written else super().url(file)
 
     def open(self, file: File) -> BinaryIO:
         return self.scratch.open(file) if file in self.written else super().open(file)
+
+
+def _rounded(rows: pa.Table) -> list[str]:
+    """The path of the vectors' values, if they are few enough for a dictionary to halve them."""
+    if "vector" not in rows.column_names:
+        return []
+    sample = rows["vector"][:16].combine_chunks().flatten().view(pa.uint16())
+    return ["vector.list.element"] if len(sample.unique()) <= min(300, len(sample) // 4) else []
 
 
 def _path(table: str, suffix: str, keys: dict[str, Any]) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from planktonray import defaults
 from planktonray.store import settled
 from planktonray.store.lock import exclusive
 from planktonray.store.manifest import FORMAT, File, Manifest
@@ -19,6 +20,7 @@ from planktonray.store.storage import DryRunStore, Store
 from planktonray.store.upgrade import is_outdated, upgraded
 
 COMMIT_SECONDS = 30
+_MOST_RETIRED, _SHORTEST_GRACE = 5000, 600  # files that wait for the whole grace period, and the seconds of any more
 
 
 def now() -> datetime:
@@ -42,6 +44,7 @@ class Writer:
         self.store = store
         self.manifest = self._committed = manifest
         self._committed_at, self._recount = time.monotonic(), False
+        self._swapped: set[str] = set()
 
     @property
     def is_due(self) -> bool:
@@ -52,6 +55,7 @@ class Writer:
 
     def swap(self, old: Iterable[File], new: Iterable[File]) -> None:
         gone = {file.path for file in old}
+        self._swapped |= gone
         self.update(files=(*(file for file in self.manifest.files if file.path not in gone), *new))
 
     def settle(self, stage: settled.Stage, *digests: str) -> None:
@@ -119,10 +123,20 @@ class Writer:
             self.swap(self.manifest.only("counts", "populations").files, [])
         self.swap(*refresh_rollups(self.store, Manifest() if self._recount else before, self.manifest))
         self._recount = False
-        gone = {file.path for file in before.files} - {file.path for file in self.manifest.files}
-        self.update(version=before.version + 1, retired=self.manifest.retired | dict.fromkeys(gone, time.time()))
+        gone = self._swapped.union(file.path for file in before.files) - {file.path for file in self.manifest.files}
+        self.update(version=before.version + 1, retired=self._remove_retired() | dict.fromkeys(gone, time.time()))
         self.store.put_manifest(self.manifest)
-        self._committed, self._committed_at = self.manifest, time.monotonic()
+        self._committed, self._committed_at, self._swapped = self.manifest, time.monotonic(), set()
+
+    def _remove_retired(self) -> dict[str, float]:
+        """Delete the superseded files that readers have had time to finish with. Returns the others."""
+        newest_first, kept = sorted(self.manifest.retired.items(), key=lambda item: -item[1]), dict[str, float]()
+        for path, when in newest_first:
+            if time.time() - when < (defaults.GRACE_HOURS * 3600 if len(kept) < _MOST_RETIRED else _SHORTEST_GRACE):
+                kept[path] = when
+        needed = {*(bank.labels for bank in self.manifest.banks.values()), *(file.path for file in self.manifest.files)}
+        self.store.remove(self.manifest.retired.keys() - kept.keys() - needed)
+        return kept
 
 
 @contextmanager

@@ -100,13 +100,15 @@ def summaries(shift=lambda number: 0, day_effect=0.0, images=lambda number: 60):
 
 
 def test_morphology():
-    (episode,) = morphology_episodes(summaries(shift=lambda number: 0.8 * (number >= 40)), ["a"])
+    (episode,) = morphology_episodes(summaries(shift=lambda number: 0.8 * (number >= 40)), {0: "a"})
     assert (episode.starts, episode.taxon) == (day(40), "a")
-    assert morphology_episodes(summaries(), ["a"]) == []
+    assert morphology_episodes(summaries(), {0: "a"}) == []
 
 
 def test_images_of_one_day_do_not_count_as_independent():
-    assert morphology_episodes(summaries(day_effect=0.5, images=lambda number: 5000 if number % 7 else 3), ["a"]) == []
+    assert (
+        morphology_episodes(summaries(day_effect=0.5, images=lambda number: 5000 if number % 7 else 3), {0: "a"}) == []
+    )
 
 
 def test_a_site_with_many_rises_raises_its_own_bar_and_still_sees_a_large_one():

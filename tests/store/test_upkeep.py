@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import time
@@ -8,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import planktonray
-from planktonray.errors import BusyError, StoreError
+from planktonray.errors import BusyError, PlanktonrayError, StoreError
 from planktonray.store.storage import Store, new_id
 from planktonray.store.writer import writing
 from tests.support.world import contents, make_archive, value
@@ -91,4 +92,37 @@ def test_a_lease_from_another_machine_expires(bucket):
         pass
     time.sleep(1.5)
     with writing(store, create=True) as writer:
+        assert writer.manifest.version == 1
+
+
+def test_other_servers_wording_of_a_conditional_write(bucket, s3):
+    store = Store(f"{bucket}/store")
+    store.publish("lease.json", json.dumps({"id": "x", "host": "other", "pid": 1, "expires": 0}).encode())
+    faults = {"lease.json": ["exists", "conflict"], "manifests/": ["conflict", "conflict"]}
+    s3.fault = lambda method, path: next(
+        (own.pop() for key, own in faults.items() if own and method == "PUT" and key in path), None
+    )
+    with writing(store, create=True) as writer:
+        assert writer.manifest.version == 1 and not any(faults.values())
+
+
+def test_an_export_asks_for_no_bucket(site, bucket, s3):
+    s3.requests.clear()
+    planktonray.export(site.store, "images", f"{bucket}/out", select="FROM scores LIMIT 2")
+    with pytest.raises((OSError, PlanktonrayError), match="bucket"):
+        planktonray.export(site.store, "images", "s3://mistyped/out", select="FROM scores LIMIT 2")
+    assert all("/out/" in path for method, path in s3.requests if method in ("PUT", "HEAD") and "/out?" not in path)
+
+
+def test_a_mount_without_flock_gets_a_lease(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, "not implemented")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    with writing(store := Store(tmp_path), create=True):
+        held = json.loads((tmp_path / "lease.json").read_text())
+        with pytest.raises(BusyError), writing(store):
+            pass
+    (tmp_path / "lease.json").write_text(json.dumps(held | {"host": "another node", "expires": time.time() - 1}))
+    with writing(store) as writer:
         assert writer.manifest.version == 1

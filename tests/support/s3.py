@@ -13,13 +13,18 @@ from werkzeug.serving import make_server
 from planktonray.cluster.private import environment
 
 READ_TIMEOUT = 3  # seconds
+REFUSALS = {
+    "denied": ("403 Forbidden", "AccessDenied"),
+    "conflict": ("409 Conflict", "ConditionalRequestConflict"),
+    "exists": ("412 Precondition Failed", "PreconditionFailed"),  # without AWS's Condition
+}
 
 
 class Server:
     def __init__(self):
         self.app = DomainDispatcherApplication(create_backend_app)
         self.requests = []
-        self.fault = lambda method, path: None  # gives None, "error", "denied", "stall" or "lost reply"
+        self.fault = lambda method, path: None  # gives None, "error", "stall", "lost reply" or a refusal
 
     def __call__(self, environ, respond):
         method, path = environ["REQUEST_METHOD"], f"{environ['PATH_INFO']}?{environ['QUERY_STRING']}"
@@ -31,9 +36,7 @@ class Server:
             list(self.app(environ, lambda *reply: None))
         if fault == "stall":
             time.sleep(READ_TIMEOUT + 0.5)
-        status, code = (
-            ("403 Forbidden", "AccessDenied") if fault == "denied" else ("500 Internal Server Error", "InternalError")
-        )
+        status, code = REFUSALS.get(fault, ("500 Internal Server Error", "InternalError"))
         respond(status, [("Content-Type", "application/xml"), ("Connection", "close")])
         return [f"<Error><Code>{code}</Code><Message>planted</Message></Error>".encode()]
 

@@ -52,7 +52,7 @@ def fastest(vit: Vit, device: str, build: Builder) -> Encoder:
 
 
 def _linear(layers: Rounded, layer: Layer) -> Linear:
-    return int8_linear(layers[layer.name], layer.gelu) if layer.name in layers else packed_linear(layer)
+    return int8_linear(layers[layer.name], layer.kind) if layer.name in layers else packed_linear(layer)
 
 
 def _kept_layers(vit: Vit, build: Builder) -> Rounded:

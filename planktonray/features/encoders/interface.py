@@ -1,19 +1,23 @@
 """What an encoder is, and how a feature set's name leads to one. Importing this does not import torch."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import Protocol
+from typing import Any, Protocol
+
+import numpy as np
 
 from planktonray.features.recipes import recipe_of
 from planktonray.records import Array, Pixels
+
+_KNEE, _LEVELS_PER_UNIT = 2, 36  # 255 levels reach to 34; a value beyond that only costs another bit
 
 
 class Encoder(Protocol):
     fingerprint: str
 
     def encode(self, images: Sequence[Pixels]) -> Array:
-        """One float32 row for each image."""
+        """One row of floats for each image."""
 
 
 @dataclass(frozen=True)
@@ -22,8 +26,35 @@ class EncoderRequest:
     device: str
     weights: str | None  # the user's checkpoint, in place of the hub's
     learned: bytes  # the codebook or tuned backbone, of a set that has one
+    parameters: Mapping[str, Any]
 
 
-def build_encoder(feature_set: str, device: str = "cpu", weights: str | None = None, learned: bytes = b"") -> Encoder:
-    build = resolve_name(f"{__package__}.{recipe_of(feature_set).builder}")
-    return build(EncoderRequest(feature_set, device, weights, learned))
+def build_encoder(
+    feature_set: str,
+    device: str = "cpu",
+    weights: str | None = None,
+    learned: bytes = b"",
+    parameters: Mapping[str, Any] | None = None,
+) -> Encoder:
+    """Without `parameters` it takes those of a new set."""
+    recipe = recipe_of(feature_set)
+    parameters = recipe.parameters if parameters is None else parameters
+    encoder = resolve_name(f"{__package__}.{recipe.builder}")(
+        EncoderRequest(feature_set, device, weights, learned, parameters)
+    )
+    return Rounded(encoder) if parameters.get("rounded") else encoder
+
+
+class Rounded:
+    """To 255 values, finest near 0, which Parquet's dictionary encoding stores in a byte each."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        self.encoder, self.fingerprint = encoder, encoder.fingerprint
+        halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+        finite = np.isfinite(halves)
+        levels = np.rint(np.arcsinh(np.where(finite, halves, 0).astype(float) / _KNEE) * _LEVELS_PER_UNIT)
+        values = _KNEE * np.sinh(levels / _LEVELS_PER_UNIT) + 0.0  # which makes -0 the same as 0
+        self.table = np.where(finite, values.clip(-6e4, 6e4), np.nan).astype(np.float16)
+
+    def encode(self, images: Sequence[Pixels]) -> Array:
+        return self.table[self.encoder.encode(images).astype(np.float16).view(np.uint16)]

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from planktonray.features.device import Budget, fast_dtype
+from planktonray.features.device import Budget, tuning_dtype
 from planktonray.features.encoders.tuned import frozen_blocks, run_stem
 from planktonray.features.finetune.config import FinetuneConfig
 from planktonray.features.vit.backbone import tensors_digest
@@ -51,8 +51,7 @@ class FinetuneModel(nn.Module):
         self.teacher_views = max(1, min(_TEACHER_VIEWS, config.views // config.images // 4))
         tensors = {name: tensor for name, tensor in base.tensors.items() if (_block(name) or 0) < depth}
         self.base, self.device = replace(base, tensors=tensors, depth=depth), device
-        # Gradients need the range of bfloat16, so float16 will not do on a GPU.
-        self.dtype = torch.bfloat16 if device.type == "cuda" else fast_dtype(device, base.bf16_safe)
+        self.dtype = tuning_dtype(device, base.bf16_safe)
         self.blocks = range(frozen_blocks(depth), depth)
         self.embedder, self.budget = PoseEmbedder(base, device, scenes), Budget(device, base.width)
         self.stem = Trunk(base, range(self.blocks.start), device, self.dtype)

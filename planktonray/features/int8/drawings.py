@@ -18,7 +18,7 @@ def _drawing(random: np.random.Generator) -> Pixels:
     pen, reach = ImageDraw.Draw(canvas), 3 * size * random.uniform(0.08, 0.4)
     for _ in range(random.integers(1, 12)):
         centre, radii = 1.5 * size + reach * random.normal(0, 0.4, 2), reach * random.uniform(0.05, 0.9, 2)
-        fill, line, width = *random.integers(40, 256, 2).tolist(), int(random.integers(1, 8))
+        fill, line, width = (int(random.integers(*span)) for span in ((40, 256), (40, 256), (1, 8)))
         if random.random() < 0.6:
             pen.ellipse((*(centre - radii), *(centre + radii)), fill, line, width)
         else:

@@ -7,7 +7,7 @@ from planktonray.features.device import product
 from planktonray.features.vit.model import Layer, packed_linear
 
 _LEVELS = 63  # without VNNI, pairs of products are summed in 16 bits, which 8-bit weights would overflow
-_DAMPING, _COLUMNS_AT_ONCE = 0.05, 64
+_DAMPING, _COLUMNS_AT_ONCE = 0.02, 64
 
 
 class Moments:
@@ -30,7 +30,7 @@ def rounded(seen: Moments) -> dict[str, Tensor]:
     weight, mean = seen.layer.weight, seen.sums / seen.count
     covariance = seen.products / seen.count - mean[:, None] * mean
     spread = covariance.diagonal().clamp(min=0).sqrt()
-    spread, size = spread + 0.3 * spread.mean(), weight.square().mean(0).sqrt()
+    spread, size = spread + 0.1 * spread.mean(), weight.square().mean(0).sqrt()
     gain = ((size + 0.01 * size.mean() + 1e-12) / (spread + 1e-12)).sqrt()
     smooth = weight / gain
     scale = smooth.abs().amax(1).clamp(min=1e-12) / _LEVELS

@@ -10,6 +10,7 @@ from planktonray.features.vit.model import Trunk, Vit
 # A change to any of these changes the vectors of both recipes.
 _BACKGROUND, _CONTRAST = 0.75, 0.7
 LEAST_RANGE = 16  # grey levels; fainter images are not stretched further
+USUAL_TOKENS = 40
 _TAPS = 4  # last blocks whose tokens are pooled
 _CORE_CHANNELS = 256  # brings a ViT-S vector to 1,024 values
 
@@ -27,7 +28,7 @@ def tone(differences: Tensor, contrast: Tensor | float = 1) -> Tensor:
 def taps(trunk: Trunk, tokens: Tensor, blocks: int = _TAPS) -> Tensor:
     """(images, blocks, 3, width): the class token, the mean patch, and the mean of the stronger half."""
     prefix = len(trunk.vit.tensors["prefix"])
-    half = prefix + (tokens.shape[1] - prefix + 1) // 2
+    half = prefix + (max(tokens.shape[1], USUAL_TOKENS) - prefix + 1) // 2  # leaving out noise does not move it
     pooled = []
     for _, state in islice(trunk.states(tokens), max(0, len(trunk.blocks) - blocks), None):
         x = state.float()

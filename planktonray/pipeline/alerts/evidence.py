@@ -46,13 +46,14 @@ def add_evidence(
     earlier = {(row["alert_id"], row["ends"]): row for row in stored}
     with connect(writer.store) as db:
         every = view_sql(db, writer.manifest, "bins")
-        db.execute(f"CREATE TABLE bins AS FROM {every} WHERE images > 0 AND status <> 'skipped' AND environmental")
+        sampled = f"FROM {every} WHERE images > 0 AND status <> 'skipped' AND environmental"
         for row in rows:
             old = earlier.get((row["alert_id"], row["ends"]))
             if old and row["kind"] != "group" and row["ends"] < changed.get(row["site"], date.max):
                 instrument, changes = old["instrument"], old["instrument_changes"]
                 yield row | {"examples": old["examples"], "instrument": instrument, "instrument_changes": changes}
                 continue
+            db.execute(f"CREATE TABLE IF NOT EXISTS bins AS {sampled}")
             bins = db.rows(
                 f"""SELECT {_STATE}, time < $starts AS before FROM bins WHERE site = $site AND time < $end
                     QUALIFY NOT before

@@ -31,6 +31,7 @@ from planktonray.store.storage import Store
 from planktonray.store.writer import Writer, now
 
 Series = dict[str | None, list[Day]]  # by site
+_CLASS_YEARS_A_TASK = 400
 
 
 @dataclass(frozen=True)
@@ -119,19 +120,29 @@ def _bank_rows(
     writer: Writer, tasks: TaskMap, bank: str, stored: list[Alert]
 ) -> tuple[list[Alert], dict[str | None, date]]:
     """The episodes of the rules that need a bank, and the day from which each site's may have changed."""
-    since = {name: _restart(stored, name, day) for name, day in refresh_summaries(writer, tasks, bank).items()}
+    changed, first_sample = refresh_summaries(writer, tasks, bank)
     manifest = writer.manifest
-    shared = writer.store, manifest.select("day_summaries", bank), manifest.banks[bank].classes
-    changed = dict(zip(since, tasks(_morphology_episodes, shared, since.items()), strict=True))
+    shapes, watched = ([row for row in stored if row["kind"] == kind] for kind in ("morphology", "watch"))
+    since = {site: _restart([row for row in shapes if row["site"] == site], day) for site, day in changed.items()}
+    classes = list(enumerate(manifest.banks[bank].classes))
+    items = [(site, day, dict(some)) for site, day in since.items() for some in _in_tasks(classes, day, manifest)]
+    found = tasks(_morphology_episodes, (writer.store, manifest.select("day_summaries", bank)), items)
+    episodes = [(site, one) for (site, _, _), own in zip(items, found, strict=True) for one in own]
     with connect(writer.store) as db:
-        named = {ANOMALY, *(str(one.taxon) for episodes in changed.values() for one in episodes)}
+        named = {ANOMALY, *(str(one.taxon) for _, one in episodes)}
         series = population_series(db, view_sql(db, manifest, "populations"), named)
-        rows = [*rate_rows(series[ANOMALY], Rules(**manifest.options.get("alerts", {}))), *watch_rows(db, manifest)]
-    rows += (row for row in stored if row["kind"] == "morphology" and row["ends"] < since.get(row["site"], date.max))
-    rows += (
-        alert_of(one, site, series[str(one.taxon)][site]) for site, episodes in changed.items() for one in episodes
-    )
+        rows = rate_rows(series[ANOMALY], Rules(**manifest.options.get("alerts", {})))
+        rows += watch_rows(db, manifest, since=(watched_since := _restart(watched, first_sample)))
+    rows += (row for row in watched if row["ends"] < watched_since)
+    rows += (row for row in shapes if row["ends"] < since.get(row["site"], date.max))
+    rows += (alert_of(one, site, series[str(one.taxon)][site]) for site, one in episodes)
     return rows, since
+
+
+def _in_tasks(classes: list[tuple[int, str]], since: date, manifest: Manifest) -> list[list[tuple[int, str]]]:
+    years = {file.year for file in manifest.select("populations") if (file.year or 0) >= since.year}
+    count = len(years) * len(classes) // _CLASS_YEARS_A_TASK + 1
+    return [classes[start::count] for start in range(count)]
 
 
 def population_series(db: Database, populations: str, classes: Collection[str]) -> dict[str, Series]:
@@ -147,15 +158,16 @@ def population_series(db: Database, populations: str, classes: Collection[str]) 
     return series
 
 
-def _restart(stored: list[Alert], site: str | None, day: date) -> date:
-    """The day from which the morphology rule must run again: before any episode that a changed day could extend."""
-    rows = [row for row in stored if row["site"] == site and row["kind"] == "morphology"]
-    for row in sorted(rows, key=lambda row: row["ends"], reverse=True):
+def _restart(stored: list[Alert], day: date) -> date:
+    """The day from which a rule must run again: before any of its episodes that a changed day could extend."""
+    for row in sorted(stored, key=lambda row: row["ends"], reverse=True):
         if row["ends"] + timedelta(days=LONGEST_PAUSE_DAYS) >= day:
             day = min(day, row["starts"])
     return day
 
 
-def _morphology_episodes(shared: tuple[Store, list[File], list[str]], item: tuple[str | None, date]) -> list[Episode]:
-    (store, files, classes), (site, since) = shared, item
-    return morphology_episodes(read_summaries(store, files, site), classes, since)
+def _morphology_episodes(
+    shared: tuple[Store, list[File]], item: tuple[str | None, date, dict[int, str]]
+) -> list[Episode]:
+    (store, files), (site, since, classes) = shared, item
+    return morphology_episodes(read_summaries(store, files, site, since), classes, since)

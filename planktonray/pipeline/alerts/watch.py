@@ -11,6 +11,7 @@ from planktonray.pipeline.alerts.rows import Alert, alert_of
 from planktonray.records import Level
 from planktonray.store.manifest import Manifest
 from planktonray.store.sql.database import Database, literal
+from planktonray.store.sql.rollups import moved_years
 from planktonray.store.sql.views import view_sql
 
 Watched = dict[str, dict[str | None, list[Day]]]  # by class in lower case, then by site
@@ -70,8 +71,13 @@ def watched_days(db: Database, manifest: Manifest, samples: str | None = None) -
     return days, spelt
 
 
-def watch_rows(db: Database, manifest: Manifest, samples: str | None = None) -> Iterator[Alert]:
-    watched, spelt = watched_days(db, manifest, samples)
+def watch_rows(db: Database, manifest: Manifest, samples: str | None = None, since: date = date.min) -> Iterator[Alert]:
+    if not watch_list(manifest):
+        return
+    years = {file.year for file in manifest.only("bins", "counts").files if (file.year or 0) >= since.year}
+    years |= {filed for filed, year in moved_years(db, manifest) if year >= since.year}
+    samples = samples or view_sql(db, manifest, "samples", years)
+    watched, spelt = watched_days(db, manifest, f"(FROM {samples} WHERE time >= '{since}')")
     for name, levels in watch_list(manifest).items():
         for site, days in watched[name].items():
             yield from (alert_of(episode, site, days) for episode in watch_episodes(days, spelt[name], levels))

@@ -131,6 +131,17 @@ def refresh_codes(writer: Writer, tasks: TaskMap, series: Series, stale: dict[da
         writer.swap(old, written)
 
 
+def thin_days(writer: Writer, series: Series, days: Sequence[Row]) -> None:
+    """Keep only the start of these days, which is all that judging much later days needs."""
+    names = {row["day"].isoformat() for row in days}
+    writer.swap([file for file in writer.manifest.select("day_codes", series.owner) if file.part in names], [])
+
+
+def thinned_days(manifest: Manifest, series: Series, days: Sequence[Row]) -> dict[date, int]:
+    whole = {file.part for file in manifest.select("day_codes", series.owner)}
+    return {row["day"]: row["images"] for row in days if row["images"] > START_IMAGES and str(row["day"]) not in whole}
+
+
 def _encode_month(shared: tuple[Series, Arrays], item: tuple[dict[date, int], list[File]]) -> list[File]:
     (series, metric), (stale, old) = shared, item
     store, days, written = series.store, list(stale), []

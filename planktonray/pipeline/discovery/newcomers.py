@@ -12,7 +12,15 @@ from planktonray.arrays import unit_rows
 from planktonray.grouping.metric import DIMENSIONS
 from planktonray.monitor.newcomers import FEWEST_PAST_DAYS, WINDOWS, find_newcomers
 from planktonray.pipeline.byte_columns import byte_matrix
-from planktonray.pipeline.discovery.day_codes import START_IMAGES, Series, refresh_codes, refresh_metric, sampled_days
+from planktonray.pipeline.discovery.day_codes import (
+    START_IMAGES,
+    Series,
+    refresh_codes,
+    refresh_metric,
+    sampled_days,
+    thin_days,
+    thinned_days,
+)
 from planktonray.records import Array, Row, TaskMap
 from planktonray.store import settled
 from planktonray.store.manifest import File, Manifest
@@ -56,11 +64,13 @@ def refresh_newcomers(writer: Writer, tasks: TaskMap) -> None:
             writer.swap([file for file in writer.manifest.only(*TABLES).files if file.owner == series.owner], [])
             findings = [row for row in findings if row["site"] != site]
         elif stale := _stale_days(days, earlier, refresh_metric(writer, series, days)):
-            refresh_codes(writer, tasks, series, stale)
+            first = max(0, sum(row["day"] < min(stale) for row in days) - _NEAR_DAYS)
+            refresh_codes(writer, tasks, series, stale | thinned_days(writer.manifest, series, days[first:]))
             findings = [row for row in findings if row["site"] != site or row["day"] < min(stale)]
             shared = writer.store, writer.manifest.select("day_codes", series.owner), days
             for found in tasks(_judge, shared, list(_in_tasks(days, min(stale)))):
                 findings += [row | {"site": site} for row in found]
+            thin_days(writer, series, days[: -2 * _NEAR_DAYS])
     writer.put("newcomer_days", rows_to_table("newcomer_days", now), name)
     writer.put("newcomers", rows_to_table("newcomers", sorted(findings, key=lambda row: row["day"])), name)
     writer.settle(settled.NEWCOMERS, state)

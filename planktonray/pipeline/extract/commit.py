@@ -20,7 +20,11 @@ def commit_shards(writer: Writer, factory: EncoderFactory, results: Sequence[Sha
     for result in (result for result in results if result.vectors):
         known = writer.manifest.feature_sets.get(factory.name)
         check_fingerprint(factory.name, known.fingerprint if known else None, result.fingerprint)
-        entry = replace(known or FeatureSet(result.fingerprint, result.dimension), weights=factory.weights)
+        entry = replace(
+            known or FeatureSet(result.fingerprint, result.dimension),
+            weights=factory.weights,
+            parameters=factory.parameters,
+        )
         writer.update(feature_sets=writer.manifest.feature_sets | {factory.name: entry})
     jobs = [job for result in results for job in result.shard.jobs]
     bins = {job.files.id.text: job for job in jobs if isinstance(job, BinJob)}

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from planktonray.cluster.gpus import device_for
 from planktonray.cluster.pool import ActorPool, Crashed
 from planktonray.cluster.session import Cluster
 from planktonray.cluster.sizing import Slot, choose_slot, count_slots
@@ -48,7 +49,7 @@ class _Trial:
         from planktonray.features.device import prepare_process
 
         prepare_process(slot.threads)
-        self.encoder, self.copies = factory.build("cuda" if slot.gpus else "cpu"), 32 if slot.gpus else 1
+        self.encoder, self.copies = factory.build(device_for(slot.gpus)), 32 if slot.gpus else 1
 
     def run(self, shard: Shard) -> tuple[float, int, float]:
         """Images a second, values a vector, and the true count of the shard's images over its estimate."""

@@ -31,6 +31,7 @@ from planktonray.records import Reject
 from planktonray.sources.listing import FoundBin
 from planktonray.sources.web.client import is_web
 from planktonray.store import settled
+from planktonray.store.merging import Merger
 from planktonray.store.settled import digest_of
 from planktonray.store.sql.database import connect
 from planktonray.store.sql.units import units_advice
@@ -60,13 +61,16 @@ def extract(writer: Writer, cluster: Cluster, feature_set: str, request: Request
     if request.biovolume is not None:
         writer.keep_option("biovolume", request.biovolume)
     bins = sync_sources(writer, request)
-    for name in members(feature_set):
-        if lacks_codebook(writer.manifest, name):
-            add_codebook(writer, cluster, name, request)
-        factory = encoder_factory(writer.store, writer.manifest, name, request.weights)
-        with closing(_Extractors(writer, cluster, factory, request)) as extractors:
-            done += _extract_bins(extractors, bins)  # first, so that files exported from them need no work
-            done += _extract_images(extractors)
+    with closing(Merger(writer)) as merger:
+        for name in members(feature_set):
+            if lacks_codebook(writer.manifest, name):
+                add_codebook(writer, cluster, name, request)
+            factory = encoder_factory(writer.store, writer.manifest, name, request.weights)
+            with closing(_Extractors(writer, cluster, factory, request, merger)) as extractors:
+                done += _extract_bins(extractors, bins)  # first, so that files exported from them need no work
+                done += _extract_images(extractors)
+        if done.images:  # before the later stages, which follow the vector files
+            merger.finish()
     if request.sources and writer.manifest.options.get("biovolume"):
         measure_the_rest(writer, cluster, request.selection)
         if advice := units_advice(writer.manifest):
@@ -116,6 +120,7 @@ class _Extractors:
     cluster: Cluster
     factory: EncoderFactory
     request: Request
+    merger: Merger
     pool: ActorPool | InProcess | None = None
 
     def close(self) -> None:
@@ -139,6 +144,7 @@ class _Extractors:
                             result.vectors, len(result.bins), len(pool.actors), [], Counter(result.seconds)
                         )
                     if self.writer.is_due:
+                        self.merger.step()
                         self._commit(results)
         finally:  # finished shards survive Ctrl-C and errors
             self._commit(results)

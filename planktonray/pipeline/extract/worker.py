@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from planktonray.cluster.gpus import device_for
 from planktonray.cluster.sizing import Slot
 from planktonray.errors import ModelError
 from planktonray.features.recipes import recipe_of
@@ -39,7 +40,7 @@ class Extractor:
         limit_connections(connections)
         pa.set_cpu_count(slot.threads or pa.cpu_count())
         self.store, self.name, self.measures = store, factory.name, measures
-        self.encoder = factory.build("cuda" if slot.gpus else "cpu")
+        self.encoder = factory.build(device_for(slot.gpus))
         self.batch_size = min(16384 if slot.gpus else 1024, 2**26 // (recipe_of(self.name).width or 1))
         self.done = 0
         self._model = threading.Lock()  # on a GPU two shards are in flight

@@ -21,7 +21,7 @@ from planktonray.store import settled
 from planktonray.store.manifest import File
 from planktonray.store.schemas import rows_to_table
 from planktonray.store.settled import digest_of
-from planktonray.store.sql.corrections import FILED_YEAR, water_bodies, without_skipped
+from planktonray.store.sql.corrections import water_bodies, without_skipped
 from planktonray.store.sql.database import Database, connect
 from planktonray.store.storage import Store
 from planktonray.store.writer import Writer
@@ -53,14 +53,11 @@ def adjust(writer: Writer, cluster: Cluster, name: str) -> None:
     writer.commit()  # which counts the new scores
     years = {file.year for file in writer.manifest.only("counts", "compositions").files if file.owner == name}
     found: list[Row] = []
-    corrected = _corrections_by_year(writer)
     for year in sorted(years, key=lambda year: year or 0):
-        if not settled.is_settled(
-            writer.manifest, settled.adjusting(name, year), _inputs(writer, name, year, corrected)
-        ):
+        if not settled.is_settled(writer.manifest, settled.adjusting(name, year), _inputs(writer, name, year)):
             found += _adjust_year(writer, cluster, name, year)
             writer.commit()
-            writer.settle(settled.adjusting(name, year), _inputs(writer, name, year, corrected))
+            writer.settle(settled.adjusting(name, year), _inputs(writer, name, year))
     won, reasons = Counter[str](), {row["class"]: row["reason"] for row in sorted(found, key=lambda row: row["images"])}
     for row in found:
         won[row["class"]] += row["images"]
@@ -74,36 +71,26 @@ def _of_year(writer: Writer, table: str, name: str, year: int | None) -> list[Fi
     return [file for file in writer.manifest.select(table, name) if file.year == year]
 
 
-def _corrections_by_year(writer: Writer) -> dict[int | None, str]:
-    """A digest of those that matter here."""
-    if not writer.manifest.select("corrections"):
-        return {}
-    with connect(writer.store) as db:
-        corrections = db.stored(writer.manifest, "corrections")
-        rows = db.rows(f"""
-            SELECT {FILED_YEAR} AS year, bit_xor(md5_number(concat(bin_id, skip, body)))::VARCHAR AS state
-            FROM {corrections} LEFT JOIN {water_bodies(corrections)} USING (bin_id) GROUP BY ALL""")
-    return {row["year"]: row["state"] for row in rows}
-
-
-def _inputs(writer: Writer, name: str, year: int | None, corrected: dict[int | None, str]) -> str:
+def _inputs(writer: Writer, name: str, year: int | None) -> str:
     files = [file for table in ("counts", "compositions") for file in _of_year(writer, table, name, year)]
-    return digest_of([file.path for file in files], corrected.get(year))
+    return digest_of([file.path for file in (*files, *_corrections(writer, year))])
+
+
+def _corrections(writer: Writer, year: int | None) -> list[File]:
+    return writer.manifest.of_years([year]).select("corrections")
 
 
 def _adjust_year(writer: Writer, cluster: Cluster, name: str, year: int | None) -> list[Row]:
     """Returns the mismatches of the days that had changed."""
-    store = writer.store
+    store, corrections = writer.store, _corrections(writer, year)
     with connect(store) as db:
-        counts = _unskipped(db, "counts", _of_year(writer, "counts", name, year), writer.manifest.select("corrections"))
+        counts = _unskipped(db, "counts", _of_year(writer, "counts", name, year), corrections)
         days = db.rows(f"""
             SELECT site, time::DATE AS day, min(instrument) AS instrument, sum(predicted)::BIGINT AS images,
                    sum(unadjusted) > 0 AS has_new,
                    sum(md5_number_lower(concat(bin_id, class)) * predicted::HUGEINT)::VARCHAR AS state
             FROM {counts} GROUP BY ALL ORDER BY day, site""")
-        bodies = db.table(
-            f"FROM {water_bodies(db.stored(writer.manifest, 'corrections'))} SEMI JOIN {counts} USING (bin_id)"
-        )
+        bodies = db.table(f"FROM {water_bodies(db.scan('corrections', corrections))} SEMI JOIN {counts} USING (bin_id)")
     now = {_key(row): row for row in days}
     stored = {
         _key(row): row for row in store.read("compositions", _of_year(writer, "compositions", name, year)).to_pylist()
@@ -117,7 +104,7 @@ def _adjust_year(writer: Writer, cluster: Cluster, name: str, year: int | None) 
         store,
         _of_year(writer, "scores", name, year),
         bank.model.classes,
-        writer.manifest.select("corrections"),
+        corrections,
         bodies,
         exempt,
     )

@@ -1,6 +1,6 @@
 """Retraining: fit a candidate on all years so far, and adopt it if it does better than the current bank."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 import numpy as np
@@ -61,6 +61,7 @@ class RetrainPlan:
     epochs: float | None
     minutes: float
     adopt: bool = True  # False leaves the choice to the user
+    resources: Resources = field(default_factory=Resources)
 
 
 def retrain(writer: Writer, cluster: Cluster, plan: RetrainPlan) -> Retraining:
@@ -77,7 +78,7 @@ def retrain(writer: Writer, cluster: Cluster, plan: RetrainPlan) -> Retraining:
     thresholds = {"accept": old.settings.accept, "balanced": old.settings.balanced} if old else {}
     training = plan_training(writer.manifest, feature_set, (), {"detector": plan.detector, **thresholds}, inherit=True)
     for name in {feature_set, old_set}:
-        extract(writer, cluster, name, Request())
+        extract(writer, cluster, name, Request(resources=plan.resources))
     candidate = current = train(writer, cluster, training)
     comparison = None
     if not plan.adopt:
@@ -86,7 +87,7 @@ def retrain(writer: Writer, cluster: Cluster, plan: RetrainPlan) -> Retraining:
         comparison = compare(writer, [before, candidate])
         current = candidate if comparison.favours(candidate, before) else before
     if current == candidate and feature_set != old_set:
-        extract(writer, cluster, feature_set, with_known_sources(Request(), writer.manifest))
+        extract(writer, cluster, feature_set, with_known_sources(Request(resources=plan.resources), writer.manifest))
     make_current(writer, current, rejected=candidate)
     writer.commit()
     scored = score(writer, cluster, current)
@@ -111,7 +112,7 @@ def _candidate_features(writer: Writer, cluster: Cluster, plan: RetrainPlan, old
     if plan.tune:
         tuning = _next_tuning(manifest, name, plan.epochs, plan.minutes)
         log.warning(cost.format(manifest.rows("images"), tuning.name))
-        return tune(writer, cluster, tuning, Resources())["name"]
+        return tune(writer, cluster, tuning, replace(plan.resources, actors=None))["name"]
     if old and name != old.feature_set:
         held = min(manifest.rows("features", member) for member in members(name))
         log.warning(cost.format(manifest.rows("images") - held, name))

@@ -113,6 +113,7 @@ def train(writer: Writer, cluster: Cluster, training: Training, name: str | None
     split = training_split(sample)
     bank = replace(bank.with_calibration(split), space=fit_space(split, drawn.rows["image_id"].to_pylist()))
 
+    is_kept = manifest.banks[lost[-1]].keeps_scores if lost else bool(name)
     name = lost[-1] if lost else name or manifest.new_name("bank", manifest.banks)
     record = BankRecord(
         feature_set=training.feature_set,
@@ -125,6 +126,7 @@ def train(writer: Writer, cluster: Cluster, training: Training, name: str | None
         notes=small_class_note(drawn) + _resized_note(bank),
         digest=digest,
         method=METHOD,
+        keeps_scores=is_kept,
     )
     writer.swap([], [store.write_blob("banks", name, bank.to_bytes())])
     writer.update(banks=manifest.banks | {name: record})

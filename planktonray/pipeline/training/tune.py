@@ -17,7 +17,7 @@ from planktonray.cluster.train_workers import Finished, train_on_workers
 from planktonray.detectors.prevalence import TYPICAL_MARGIN
 from planktonray.errors import InputError, require
 from planktonray.features.finetune.config import SMALLEST_BATCH, FinetuneConfig
-from planktonray.features.recipes import RECIPES, parse_spec
+from planktonray.features.recipes import RECIPES, TUNED, parse_spec
 from planktonray.log import log
 from planktonray.pipeline.feature_sets import encoder_factory, publish_model, seen_images
 from planktonray.pipeline.labels.sampling import draw_labels, small_class_note
@@ -169,6 +169,10 @@ def _choose_workers(cluster: Cluster, resources: Resources, config: FinetuneConf
     """One CPU worker, or as many GPUs as a batch has work for."""
     nodes = cluster.nodes()
     slot = choose_slot(nodes, resources, resources.actors or 1)
+    if 0 < slot.gpus < 1:
+        if (resources.actors or 1) > 1:
+            raise InputError("Several tuning workers cannot share a GPU. Give each --gpus 1.")
+        return slot, 1
     if slot.gpus:
         return slot, resources.actors or max(1, min(count_slots(nodes, slot), config.batch // (4 * SMALLEST_BATCH)))
     return Slot(resources.threads or min(slot.threads, _MOST_THREADS), 0), resources.actors or 1
@@ -200,6 +204,7 @@ def _work(
     if context.rank:
         return None
     encoder = TunedEncoder(vit)
-    entry = FeatureSet(encoder.fingerprint, encoder.encode([np.zeros((1, 1), np.uint8)]).shape[1])
+    width = encoder.encode([np.zeros((1, 1), np.uint8)]).shape[1]
+    entry = FeatureSet(encoder.fingerprint, width, parameters=dict(TUNED.parameters))
     outcome = {"views": done.views, "seconds": round(done.seconds), "ended": done.ended, "accuracy": done.accuracy}
     return store.write_blob("models", tuning.name, vit.to_bytes()), entry, outcome

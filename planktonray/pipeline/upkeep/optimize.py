@@ -7,7 +7,8 @@ from planktonray.pipeline.discovery.groups import assign_groups
 from planktonray.pipeline.discovery.index import refresh_index
 from planktonray.pipeline.progress import progress
 from planktonray.pipeline.visibility import check_visible
-from planktonray.store.maintenance import merge, plan_merges, remove_dead_files
+from planktonray.store.maintenance import remove_dead_files
+from planktonray.store.merging import merge, plan_merges
 from planktonray.store.writer import Writer
 
 
@@ -20,7 +21,7 @@ class Optimization:
 
 
 def optimize(writer: Writer, cluster: Cluster, grace_hours: float) -> Optimization:
-    before, merges = len(writer.manifest.files), list(plan_merges(writer.manifest))
+    before, merges = len(writer.manifest.files), list(plan_merges(writer.manifest, fully=True))
     if merges:
         check_visible(cluster, writer.store)
     with progress("Merging", len(merges), "files") as advance:

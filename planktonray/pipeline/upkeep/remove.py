@@ -8,7 +8,7 @@ import pyarrow as pa
 from planktonray.errors import InputError
 from planktonray.features.recipes import members
 from planktonray.pipeline.audits.draw import forget_audits
-from planktonray.pipeline.banks import make_current
+from planktonray.pipeline.banks import FROM_SCORES, make_current
 from planktonray.pipeline.discovery.groups import forget_groupings
 from planktonray.pipeline.discovery.newcomers import forget_newcomers
 from planktonray.pipeline.feature_sets import find_feature_set
@@ -20,18 +20,7 @@ from planktonray.store import settled
 from planktonray.store.manifest import Manifest
 from planktonray.store.writer import Writer
 
-_OF_A_BANK = (
-    "banks",
-    "scores",
-    "counts",
-    "compositions",
-    "mismatches",
-    "confusions",
-    "comparisons",
-    "alerts",
-    "newcomer_images",
-    "day_summaries",
-)
+_OF_A_BANK = (*FROM_SCORES, "banks", "confusions", "comparisons", "alerts", "newcomer_images")
 _OF_A_FEATURE_SET = ("features", "models", "model_images", "index_axes", "index")
 _COUNTED = {"bins": "bins", "images": "images", "vectors": "features", "labels": "labels", "scores": "scores"}
 
@@ -104,7 +93,8 @@ def _remove_banks(writer: Writer, names: Collection[str]) -> None:
     manifest = writer.manifest
     kept = {name: record for name, record in manifest.banks.items() if name not in names}
     writer.swap([file for file in manifest.only(*_OF_A_BANK).files if file.owner in names], [])
-    writer.unsettle(*map(settled.fusion, names))
+    for name in names:
+        writer.update(settled=settled.without_bank(writer.manifest, name))
     rejected = tuple(name for name in manifest.rejected_banks if name in kept)
     writer.update(banks=kept, removed=(*manifest.removed, *names), rejected_banks=rejected)
     if manifest.current_bank in names:

@@ -17,6 +17,7 @@ from planktonray.store.sql.views import VIEWS, view_files, view_sql
 from planktonray.store.storage import Store
 
 _TIME_COLUMN = {"populations": "day", "mismatches": "day"}
+_LEAST_MB, _MB_A_THREAD = 1200, 250
 _WITH_VERDICTS = ("scores", "all_scores")
 
 
@@ -35,8 +36,7 @@ def select(store: Store, manifest: Manifest, sql: str) -> Iterator[pa.RecordBatc
             named = [view for view in VIEWS if everything or re.search(rf"\b{view}\b", sql, re.IGNORECASE)]
             years, join_verdicts = ({}, True) if everything else _needs(db, manifest, named, sql)
             db.define(**{view: view_sql(db, manifest, view, years.get(view), join_verdicts) for view in named})
-            db.execute("SET lock_configuration = true")
-            yield db.connection.sql(sql).to_arrow_reader(65536)
+            yield _within_memory(db, sql)
         except (duckdb.InterruptException, duckdb.OutOfMemoryException):
             raise
         except duckdb.CatalogException as error:
@@ -45,6 +45,18 @@ def select(store: Store, manifest: Manifest, sql: str) -> Iterator[pa.RecordBatc
             if is_damage(error):
                 raise
             raise InputError(str(error)) from None
+
+
+def _within_memory(db: Database, sql: str) -> pa.RecordBatchReader:
+    """Large joins spill to disk. A query that cannot do so gets what memory the machine has."""
+    threads = db.value("SELECT current_setting('threads')")
+    db.execute(f"SET memory_limit = '{max(_LEAST_MB, _MB_A_THREAD * threads)}MB'")
+    try:
+        reader = db.connection.sql(sql).to_arrow_reader(65536)
+    except duckdb.OutOfMemoryException:
+        db.execute("RESET memory_limit")
+        reader = db.connection.sql(sql).to_arrow_reader(65536)
+    return reader
 
 
 def require_column(selection: pa.RecordBatchReader, name: str) -> None:

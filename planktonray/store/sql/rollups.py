@@ -55,9 +55,18 @@ def daily_sql(manifest: Manifest, bins: str, counts: str, corrections: str, year
 
 def moved_years(db: Database, manifest: Manifest) -> list[tuple[int, int]]:
     """Pairs of the year under which some bin is filed, and the year of its corrected time."""
-    if not manifest.select("corrections"):
-        return []
-    return [(row["filed"], row["year"]) for row in db.rows(f"FROM {year_moves(db.stored(manifest, 'corrections'))}")]
+    files = [
+        file
+        for file in manifest.select("corrections")
+        if file.first and not file.first[:4] == str(file.last)[:4] == str(file.year)
+    ]
+    moves = db.rows(f"FROM {year_moves(db.scan('corrections', files))}") if files else []
+    return [(row["filed"], row["year"]) for row in moves]
+
+
+def for_year(manifest: Manifest, moves: Collection[tuple[int, int]], year: int) -> Manifest:
+    """With only the files that can hold rows of this year, once times are corrected."""
+    return manifest.of_years({year, *(filed for filed, target in moves if target == year)})
 
 
 def refresh_rollups(store: Store, before: Manifest, after: Manifest) -> tuple[list[File], list[File]]:
@@ -80,12 +89,13 @@ def refresh_rollups(store: Store, before: Manifest, after: Manifest) -> tuple[li
         years |= {year for filed, year in moves if filed in years}
         old += [file for file in after.select("populations") if file.year in years]
         for year in filter(None, years) if after.current_bank else ():
-            new += _populations(db, after, year, {year, *(filed for filed, target in moves if target == year)})
+            new += _populations(db, for_year(after, moves, year), year)
     return old, new
 
 
 def _corrected_years(db: Database, before: Manifest, after: Manifest) -> set[int | None]:
-    was, now = (f"FROM {db.stored(one, 'corrections')}" for one in (before, after))
+    old, new = ({*one.select("corrections")} for one in (before, after))
+    was, now = (f"FROM {db.scan('corrections', list(files))}" for files in (old - new, new - old))
     changed = f"({was} EXCEPT {now}) UNION ALL ({now} EXCEPT {was})"
     return set(
         db.table(f"SELECT DISTINCT unnest([{FILED_YEAR}, year(time)]) AS year FROM ({changed})")["year"].to_pylist()
@@ -134,10 +144,7 @@ def _counts(db: Database, manifest: Manifest, stale: Collection[File]) -> tuple[
     return old, new
 
 
-def _populations(db: Database, manifest: Manifest, year: int, filed: Collection[int]) -> list[File]:
-    bins, counts = (
-        db.scan(table, [file for file in manifest.select(table, owner) if file.year in filed])
-        for table, owner in (("bins", None), ("counts", manifest.current_bank))
-    )
-    rows = daily_sql(manifest, bins, counts, db.stored(manifest, "corrections"), year)
+def _populations(db: Database, manifest: Manifest, year: int) -> list[File]:
+    counts = db.scan("counts", [file for file in manifest.select("counts", manifest.current_bank) if file.year])
+    rows = daily_sql(manifest, db.stored(manifest, "bins"), counts, db.stored(manifest, "corrections"), year)
     return db.store.write("populations", [db.table(f"FROM {rows} ORDER BY ALL", "populations")], year=year)

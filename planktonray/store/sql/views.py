@@ -60,6 +60,9 @@ def view_sql(
 ) -> str:
     """The view over the files of these years, or of all. It names no other view."""
 
+    if years is not None and VIEWS[view] != "image_groups":
+        manifest = manifest.of_years(years)
+
     def scan(table: str, files: list[File]) -> str:
         return db.scan(table, [file for file in files if years is None or file.year in years])
 
@@ -169,14 +172,14 @@ def files_between(
     """Those that can hold images of these days and the days between, and the condition that picks the images."""
     start, end = first.isoformat(), (last + timedelta(days=1)).isoformat()
     within, moved_in = f"time >= '{start}' AND time < '{end}'", []
-    if manifest.select("corrections"):
-        moved_in = db.table(f"SELECT bin_id FROM {db.stored(manifest, 'corrections')} WHERE {within}")[
-            "bin_id"
-        ].to_pylist()
+
+    def reaches(file: File) -> bool:
+        return start <= (file.last or "") and (file.first or "") < end
+
+    if corrections := [file for file in manifest.select("corrections") if reaches(file)]:
+        moved_in = db.table(f"SELECT bin_id FROM {db.scan('corrections', corrections)} WHERE {within}")[0].to_pylist()
     holding = set(covering(files, (found.time for text in moved_in if (found := parse_bin_id(text)))))
-    return [
-        file for file in files if file in holding or (start <= (file.last or "") and (file.first or "") < end)
-    ], within
+    return [file for file in files if file in holding or reaches(file)], within
 
 
 def scores_between(db: Database, manifest: Manifest, bank: str, first: date, last: date) -> str:
@@ -186,6 +189,7 @@ def scores_between(db: Database, manifest: Manifest, bank: str, first: date, las
 
 def judged_scores(db: Database, manifest: Manifest, bank: str, files: Sequence[File]) -> str:
     """Every stored column of these score files, with corrections and verdicts. Only of environmental samples."""
+    manifest = manifest.of_years({file.year for file in files})
     water = environmental(db.scan("scores", files), db.stored(manifest, "corrections"))
     rows = _corrected(db, manifest, water, keep_skipped=False)
     return with_verdicts(rows, verdicts(db, manifest, bank))

@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from planktonray.errors import InputError, ModelError
-from planktonray.features.encoders.compact import CompactEncoder, token_plan
+from planktonray.features.encoders.compact import CompactEncoder, token_batches, token_plan
 from planktonray.features.encoders.interface import build_encoder
 from planktonray.features.recipes import RECIPES, parse_spec
-from planktonray.features.resize import bicubic, bilinear, resize
+from planktonray.features.resize import bicubic, bilinear, resize_by_products
 from planktonray.features.vit.backbone import load_vit
+from planktonray.features.vit.model import Embedder
 from planktonray.sources.files.images import decode_image
 from planktonray.sources.ifcb.bins import read_bin
 from planktonray.sources.listing import FoundBin, list_source
@@ -61,7 +62,7 @@ def compact():
 @given(st.lists(SIZES, min_size=1, max_size=3), SIZES, st.booleans(), st.booleans())
 def test_resizing_a_mixed_batch_equals_pillow(sizes, target, cubic, colour):
     images = [np.random.default_rng(size).integers(0, 256, (*size, 3) if colour else size, np.uint8) for size in sizes]
-    ours = resize(images, *target, bicubic if cubic else bilinear, CPU).permute(0, 2, 3, 1).numpy()
+    ours = resize_by_products(images, *target, bicubic if cubic else bilinear, CPU).permute(0, 2, 3, 1).numpy()
     for image, result in zip(images, ours, strict=True):
         expected = np.asarray(Image.fromarray(image).resize(target[::-1], Image.BICUBIC if cubic else Image.BILINEAR))
         assert np.array_equal(result.reshape(expected.shape), expected)
@@ -90,9 +91,25 @@ def test_a_vector_does_not_depend_on_its_batch_mates(compact):
     assert cosines(together, np.concatenate([compact.encode([image]) for image in images])).min() > 0.9998
 
 
-def test_the_fast_path_matches_float32(compact):
-    exact = CompactEncoder(load_vit(DINO, None), dtype=torch.float32)
-    assert cosines(compact.encode(odd_images()), exact.encode(odd_images())).min() > 0.999
+@pytest.mark.parametrize("images", [odd_images, pytest.param(real_images, marks=needs_data)], ids=["drawn", "real"])
+def test_the_fast_path_matches_float32(compact, images):
+    exact = CompactEncoder(load_vit(DINO, None), fewer_tokens=RECIPES["compact"].parameters["fewer_tokens"])
+    images = list(images())
+    assert cosines(compact.encode(images), exact.encode(images)).min() > 0.998
+    assert cosines(compact.encode(images), exact.encode(images)).mean() > 0.9993
+
+
+def test_a_small_cell_on_a_noisy_ground_gets_fewer_tokens_than_a_large_one_or_a_clean_ground():
+    noise = np.random.default_rng(0).normal(200, 3, (50, 70)).astype(np.uint8)
+    small, large, clean = noise.copy(), noise.copy(), np.full_like(noise, 255)
+    small[20:28, 30:40] = clean[20:28, 30:40] = large[10:40, 15:55] = 90
+    embedder = Embedder(load_vit(DINO, None), CPU)
+    lengths = {
+        at: tokens.shape[1]
+        for own, tokens in token_batches(embedder, [small, large, clean, noise], 960, (24, 32))
+        for at in own
+    }
+    assert [lengths[at] for at in range(4)] == [24, 40, 40, 40]
 
 
 def test_stretched_contrast_hardly_matters(compact):
@@ -103,7 +120,7 @@ def test_stretched_contrast_hardly_matters(compact):
 
 
 def test_running_out_of_memory_halves_the_batch(tiny):
-    encoder = build_encoder(tiny["features"], weights=tiny["weights"])
+    encoder = build_encoder(tiny["features"], weights=tiny["weights"], parameters={})
     expected, states = encoder.encode(shapes(20)), encoder.trunk.states
 
     def small_device(x):
