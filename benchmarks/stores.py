@@ -102,7 +102,7 @@ def score_store(folder, bins, each, years, classes=30, raw=None, groups=False, s
         record = BankRecord(
             "compact", "generated", {"detector": "ridge"}, names.to_pylist(), "", "2020-01-01", {}, [], ""
         )
-        if not writer.manifest.banks:
+        if not (is_trained := bool(writer.manifest.banks)):
             writer.update(banks={"bank-1": record}, current_bank="bank-1")
             writer.update(feature_sets={"compact": FeatureSet("generated", WIDTH)})
         all_bins = []
@@ -112,8 +112,12 @@ def score_store(folder, bins, each, years, classes=30, raw=None, groups=False, s
             scores = extended(shared, bank="bank-1", nearest_class=nearest, score=score, is_anomaly=score < 0)
             unadjusted = {field.name: pa.scalar(None, field.type) for field in list(SCHEMAS["scores"])[9:]}
             scores = extended(scores, **unadjusted)
-            if raw:
+            if raw or is_trained:
                 scores = scores.set_column(9, "estimate", pc.if_else(score < 0, "anomaly", nearest))
+            if is_trained:
+                evidence = pa.repeat(bytes(classes), len(scores))
+                scores = scores.set_column(scores.column_names.index("evidence"), "evidence", evidence)
+            if raw:
                 rows = with_images(writer, rows, shared, raw)
             if groups:
                 with_groups(writer, shared, random)

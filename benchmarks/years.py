@@ -21,13 +21,14 @@ import pyarrow as pa
 import planktonray
 from benchmarks.common import show, timed
 from benchmarks.stores import extended, parts, score_store
+from planktonray.cluster.session import Cluster
 from planktonray.pipeline.alerts import day_summaries
 from planktonray.pipeline.alerts.stage import update_alerts
-from planktonray.pipeline.discovery import newcomers
+from planktonray.pipeline.discovery import day_codes, newcomers
 from planktonray.pipeline.scoring import adjust
 from planktonray.records import serial_map
 from planktonray.sources.listing import list_source
-from planktonray.store import merging, settled
+from planktonray.store import merging
 from planktonray.store.manifest import encode
 from planktonray.store.storage import Store, new_id
 from planktonray.store.writer import writing
@@ -56,24 +57,31 @@ def trained_store(store, work, classes):
 
 
 def long_past(store, work, years):
-    """Bins, scores and metadata are generated. The rules' state is made by the real code, from random vectors."""
+    """Bins, scores and metadata are generated. The rules' state is made by the real code, from random vectors.
+
+    The newcomer rule has no images of the past, which cost it the same in any year.
+    """
     trained_store(store, work, CLASSES)
     random = np.random.default_rng(0)
     score_store(store, 365 * BINS_A_DAY * years, 40, years, CLASSES, steepness=0.5)
     ids = planktonray.sql(store, "SELECT bin_id FROM bins")["bin_id"].to_pylist()
     (work / "all.csv").write_text("pid,dataset,latitude\n" + "".join(f"{one},pier,41.3\n" for one in ids))
-    planktonray.metadata(store, work / "all.csv")
+    even = adjust._DayFit(np.full(CLASSES, 1 / CLASSES), [])
+    with (
+        mock.patch.object(Cluster, "map", lambda self, *given: serial_map(*given)),
+        mock.patch.object(adjust, "_fit_days", lambda shared, keys: dict.fromkeys(keys, even)),
+        mock.patch.object(adjust, "_apply", lambda given, file: [file]),
+    ):
+        planktonray.metadata(store, work / "all.csv")
     width = Store(store).manifest().width(TINY)
     with (
         mock.patch.object(day_summaries, "scored_vectors", lambda *given: random.random((len(given[3]), width))),
         mock.patch.object(newcomers, "refresh_codes"),
         mock.patch.object(newcomers, "_judge", lambda *_: []),
-        mock.patch.object(newcomers, "refresh_metric", lambda *_: False),
+        mock.patch.object(day_codes, "find_vectors", lambda *_: (random.random((2000, width)), None)),
         writing(Store(store)) as writer,
     ):
         writer.keep_option("alerts", {"watch": [{"taxon": name, "per_ml": 50} for name in ("class3", "class70")]})
-        for year in range(LAST_YEAR - years + 1, LAST_YEAR + 1):
-            writer.settle(settled.adjusting("bank-1", year), adjust._inputs(writer, "bank-1", year))
         update_alerts(writer, serial_map)
 
 

@@ -1,11 +1,14 @@
 """The manual's commands, SQL and Python, run as they are written."""
 
+import csv
 import re
 import shlex
 import shutil
+import subprocess
 from contextlib import chdir
 from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 from typer.main import get_command
@@ -15,16 +18,17 @@ import planktonray
 from planktonray.cli import load_app
 from planktonray.features.encoders import descriptors as encoders
 from planktonray.features.recipes import RECIPES
-from tests.support.world import ROOT, TINY, make_archive, make_labels
+from tests.support.world import DATA, ROOT, TINY, make_archive, make_labels, needs_data, value
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+WORKED = ROOT / "docs/worked-example.md"
 # These need other data, or minutes of processor time. Their options are checked, and other tests run their like.
-PARSED_ONLY = re.compile(r"whoi\d\d|\btune\b|features (mine|trial)|sparse|planktonray-demo")
+PARSED_ONLY = re.compile(r"whoi\d\d|\btune\b|features (mine|trial)|sparse|planktonray-demo|^review|https:")
 
 
 def examples(page):
     """Each is a language and its text, in the page's order."""
-    pattern = r"^```(python|sql|console)\n(.*?)^```|^(?:    |\d\. `)(planktonray [^\n`]*)"
+    pattern = r"^```(python|sql|console|r|csv \S+)\n(.*?)^```|^(?:    |\d\. `)(planktonray [^\n`]*)"
     for language, block, line in re.findall(pattern, page.read_text().replace("\\\n", ""), re.DOTALL | re.MULTILINE):
         if language == "console":
             yield "command", re.match(r'\$ \S+ ([^"]*"[^"]*")', block)[1]
@@ -44,31 +48,63 @@ def folder(tiny, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(RECIPES, "compact", replace(RECIPES["compact"], default_model=TINY.partition(":")[2]))
         patch.setitem(encoders._SAMPLES, "fisher", 2000)
-        planktonray.run(folder / "s", folder / "raw", labels=folder / "labelled", weights=tiny["weights"])
+        planktonray.run(
+            folder / "s", folder / "raw", labels=folder / "labelled", biovolume=True, weights=tiny["weights"]
+        )
+        planktonray.set_scale(folder / "s", 3.4)
         planktonray.evaluate(folder / "s")
         planktonray.audit(folder / "s")
         planktonray.discover(folder / "s")
         yield folder
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
-def test_a_pages_examples(page, folder, tmp_path, capsys):
+def follow(page, capsys):
     app = load_app()
+    for language, text in examples(page):
+        if language == "python":
+            exec(text, {})
+            assert capsys.readouterr().out
+        elif language == "sql":
+            assert len(planktonray.sql("s", text)), text
+        elif language == "r":
+            assert not shutil.which("Rscript") or b"chain" in subprocess.check_output(["Rscript", "-e", text])
+        elif language.startswith("csv"):
+            Path(language.split()[1]).write_text(text)
+        elif PARSED_ONLY.search(text):
+            name, *words = shlex.split(text, comments=True)
+            get_command(app).commands[name].make_context(name, words)
+        else:
+            done = CliRunner().invoke(app, shlex.split(text, comments=True), catch_exceptions=False)
+            assert done.exit_code == 0, (text, done.output)
+
+
+@needs_data
+def test_the_worked_example(tmp_path, capsys):
+    """It comes before the fixture that makes the default model a tiny one."""
+    for name in ("ifcb-bins", "whoi-gallery.zip"):
+        (tmp_path / name).symlink_to(DATA / name)
+    with chdir(tmp_path):
+        follow(WORKED, capsys)
+    bin_id = "D20220101T221311_IFCB114"
+    with open(tmp_path / "published/samples.csv") as file:
+        own = [row for row in csv.DictReader(file) if row["bin_id"] == bin_id]
+    with open(DATA / "biovolume-bins.csv") as file:
+        reference = sum(
+            float(row["summedBiovolume"]) for row in csv.DictReader(file) if row["image"].startswith(bin_id)
+        )
+    ours = sum(float(row["biovolume_um3_per_ml"]) * float(row["ml_analyzed"]) for row in own)
+    assert {row["site"] for row in own} == {"Baltic"} and ours == pytest.approx(reference / 3.4**3, rel=0.02)
+    assert value(tmp_path / "carbon", "SELECT count(DISTINCT site) FROM populations WHERE carbon_ug_per_l > 0") == 4
+
+
+@pytest.mark.parametrize(
+    "page", [one for one in PAGES if any(examples(one)) and one != WORKED], ids=lambda page: page.name
+)
+def test_a_pages_examples(page, folder, tmp_path, capsys):
     shutil.copytree(folder / "s", tmp_path / "s")
     try:
         with chdir(folder):
-            for language, text in examples(page):
-                if language == "python":
-                    exec(text, {})
-                    assert capsys.readouterr().out
-                elif language == "sql":
-                    assert len(planktonray.sql("s", text)), text
-                elif PARSED_ONLY.search(text):
-                    name, *words = shlex.split(text, comments=True)
-                    get_command(app).commands[name].make_context(name, words)
-                else:
-                    done = CliRunner().invoke(app, shlex.split(text, comments=True), catch_exceptions=False)
-                    assert done.exit_code == 0, (text, done.output)
+            follow(page, capsys)
     finally:  # each page starts from the same store
         shutil.rmtree(folder / "s")
         shutil.move(tmp_path / "s", folder / "s")

@@ -17,7 +17,7 @@ from planktonray.api.monitoring import count_as_shown, report, use_rules
 from planktonray.api.upkeep import optimize
 from planktonray.cluster.session import Cluster, ClusterOptions
 from planktonray.cluster.sizing import Resources
-from planktonray.pipeline.banks import find_bank, keep_scores
+from planktonray.pipeline.banks import find_bank
 from planktonray.pipeline.catch_up import Run, catch_up
 from planktonray.pipeline.extract import estimate as estimating
 from planktonray.pipeline.extract import stage as extracting
@@ -59,8 +59,6 @@ def estimate(
 def score(store: Location, *, bank: str | None = None, **where: Unpack[ClusterOptions]) -> int:
     """Score what the bank has not scored, and return how many images that was."""
     with job(store, where) as (writer, cluster):
-        if bank:
-            keep_scores(writer, find_bank(writer.manifest, bank))
         return scoring.score(writer, cluster, find_bank(writer.manifest, bank))
 
 

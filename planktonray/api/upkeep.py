@@ -9,7 +9,7 @@ from planktonray.cluster.session import ClusterOptions
 from planktonray.errors import InputError
 from planktonray.pipeline.alerts.stage import update_alerts
 from planktonray.pipeline.audits.results import refresh_audits
-from planktonray.pipeline.banks import find_bank, keep_scores, make_current
+from planktonray.pipeline.banks import find_bank, make_current
 from planktonray.pipeline.discovery.groups import assign_groups
 from planktonray.pipeline.scoring.adjust import adjust
 from planktonray.pipeline.upkeep import optimize as optimizing
@@ -36,7 +36,6 @@ def use_bank(store: Location, bank: str) -> None:
     """Make an earlier bank current again. `run` keeps it until the labels change."""
     with holding(Store(store)) as writer:
         make_current(writer, find_bank(writer.manifest, bank), rejected=writer.manifest.current_bank)
-        keep_scores(writer, bank)
 
 
 def remove(

@@ -1,7 +1,5 @@
 """The store's banks: finding one, loading it, and making it current."""
 
-from dataclasses import replace
-
 from planktonray.detectors.bank import Bank
 from planktonray.detectors.embedding_space import EmbeddingSpace
 from planktonray.errors import InputError
@@ -49,11 +47,6 @@ def make_current(writer: Writer, name: str, rejected: str | None = None) -> None
     writer.settle(settled.CHOICE, _label_content(writer))
 
 
-def keep_scores(writer: Writer, name: str) -> None:
-    banks = writer.manifest.banks
-    writer.update(banks=banks | {name: replace(banks[name], keeps_scores=True)})
-
-
 def _drop_superseded_scores(writer: Writer, spared: set[str | None]) -> None:
     """The banks themselves stay, and can score again."""
     manifest = writer.manifest
@@ -64,7 +57,7 @@ def _drop_superseded_scores(writer: Writer, spared: set[str | None]) -> None:
         if manifest.select("banks", name) and all(file.part in parts for file in manifest.select("scores", name)):
             writer.swap([file for file in manifest.only(*FROM_SCORES).files if file.owner == name], [])
             writer.update(settled=settled.without_bank(writer.manifest, name))
-            log.info(f"Dropped the scores of {name}. `planktonray score --bank {name}` makes them again, to keep.")
+            log.info(f"Dropped the scores of {name}. `planktonray score --bank {name}` makes them again.")
 
 
 def labels_changed_since_choice(writer: Writer) -> bool:

@@ -1,10 +1,10 @@
 """Cards that Ray advertises and torch cannot use, with stand-ins for the cards."""
 
 import socket
+import subprocess
 import sys
 import tempfile
 import warnings
-from contextlib import closing
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,16 +16,15 @@ import planktonray
 from planktonray.cluster import private
 from planktonray.cluster.allocation import allowed_bytes, allowed_cpus
 from planktonray.cluster.gpus import gpu_fault, has_own_gpu
-from planktonray.cluster.pool import ActorPool
-from planktonray.cluster.session import Cluster, Node
-from planktonray.cluster.sizing import Resources, Slot, choose_slot
-from planktonray.errors import ClusterError, InputError
+from planktonray.cluster.session import Node
+from planktonray.cluster.sizing import Resources
+from planktonray.errors import InputError
 from planktonray.features.device import tuning_dtype
 from planktonray.features.finetune.config import FinetuneConfig
 from planktonray.pipeline.training import retrain
 from planktonray.pipeline.training.tune import _choose_workers
 from tests.support.ray_cluster import ray_cluster
-from tests.support.world import ROOT
+from tests.support.world import ROOT, TINY, command
 
 
 @pytest.fixture
@@ -86,38 +85,40 @@ def test_tuning_workers_never_share_a_card():
 
 def test_retrain_hands_its_resources_on(store, monkeypatch):
     asked = []
-    monkeypatch.setattr(retrain, "tune", lambda *given: asked.append(given[3]) or {"name": None})
+    monkeypatch.setattr(retrain, "tune", lambda *given: asked.append(given[3]) or {"name": TINY})
     monkeypatch.setattr(retrain, "extract", lambda *given: asked.append(given[3].resources))
     planktonray.retrain(store, tune=True, resources=Resources(3, 2, 1))
     assert asked == [Resources(None, 2, 1), Resources(3, 2, 1)]
 
 
+PLACING = """
+import ray
+from planktonray.cluster.pool import *
+from planktonray.cluster.sizing import choose_slot
+
 class Placed:
     done = 0
-
-    def __init__(self, slot):
-        pass
-
     def run(self, work):
-        import ray
+        return tuple(map(int, ray.get_gpu_ids()))
 
-        return ray.get_runtime_context().get_node_id(), *map(int, ray.get_gpu_ids())
+with Cluster() as cluster:
+    slot, places = choose_slot(cluster.nodes(), Resources(), 9), {None}
+    pool = ActorPool(cluster, lambda slot: Placed(), slot, Resources(), 9)
+    for place in pool.map(lambda: len(places) < 3, lambda done: None):
+        places.add(place)
+    print(slot, len(pool.actors), sorted(places - {None}))
+"""
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the logical GPUs must be unusable")
 def test_actors_go_to_logical_gpus_and_an_unusable_one_is_named(site, tiny, tmp_path):
-    with ray_cluster(1) as remote, planktonray.session():
+    with ray_cluster(1) as remote:
         remote.order("add", {"num_cpus": 2, "num_gpus": 2})
-        cluster, work = Cluster(), iter(range(1, 10**6))
-        (node,), places = (one for one in cluster.nodes() if one.gpus), set()
-        slot = choose_slot(cluster.nodes(), Resources(), 9)
-        assert slot == Slot(1, 1)
-        with closing(ActorPool(cluster, Placed, slot, Resources(), 9)) as pool:
-            for place in pool.map(lambda: next(work) if len(places - {None}) < 2 else None, lambda done: None):
-                places.add(place)
-        assert places - {None} == {(node.id, 0), (node.id, 1)}
-        with pytest.raises(ClusterError, match=f"The GPU of node {socket.gethostname()} cannot be used: .* --gpus 0"):
-            planktonray.extract(tmp_path / "store", site.archive, **tiny)
+        placed = subprocess.check_output([sys.executable, "-c", PLACING], text=True, timeout=180)
+        assert placed.endswith("Slot(threads=1, gpus=1.0) 2 [(0,), (1,)]\n")
+        refused = command("extract", "--store", tmp_path, site.archive, "--features", "ltp")
+    (line,) = (line for line in refused.stderr.splitlines() if not line.startswith("Extracting"))
+    assert refused.returncode == 1 and line.startswith(f"Error: The GPU of node {socket.gethostname()} cannot be used")
 
 
 def test_the_deployment_files_give_gpus_only_to_gpu_workers():

@@ -60,7 +60,7 @@ def test_only_unnamed_banks_lose_their_scores_and_only_when_two_behind(lab):
 
 
 def test_new_sets_take_a_byte_a_value_and_read_as_floats(site, tiny):
-    (file,) = (one for one in Store(site.store).manifest().select("features") if not one.raw)
+    file = max(Store(site.store).manifest().select("features"), key=lambda one: one.rows)
     column = pq.read_metadata(site.store / file.path).row_group(0).column(8)
     assert column.path_in_schema.startswith("vector") and column.total_compressed_size < 1.1 * column.num_values
     assert value(site.store, "SELECT DISTINCT typeof(vector) FROM features") == "FLOAT[]"

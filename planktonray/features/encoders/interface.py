@@ -17,7 +17,7 @@ class Encoder(Protocol):
     fingerprint: str
 
     def encode(self, images: Sequence[Pixels]) -> Array:
-        """One row of floats for each image."""
+        """One float32 row for each image."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Rounded:
         finite = np.isfinite(halves)
         levels = np.rint(np.arcsinh(np.where(finite, halves, 0).astype(float) / _KNEE) * _LEVELS_PER_UNIT)
         values = _KNEE * np.sinh(levels / _LEVELS_PER_UNIT) + 0.0  # which makes -0 the same as 0
-        self.table = np.where(finite, values.clip(-6e4, 6e4), np.nan).astype(np.float16)
+        self.table = np.where(finite, values.clip(-6e4, 6e4), np.nan).astype(np.float16).astype(np.float32)
 
     def encode(self, images: Sequence[Pixels]) -> Array:
         return self.table[self.encoder.encode(images).astype(np.float16).view(np.uint16)]
