@@ -4,6 +4,7 @@
 """
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -48,15 +49,24 @@ def encoded(work, name, images):
     return np.load(path)
 
 
+def a_third(one, seed):
+    return one.lot(f"test {seed}") < 1 / 3
+
+
+def splits(chosen, x, is_test, count, images=None):
+    sizes = np.array([image.shape[1::-1] for image in images or (one.pixels for one in chosen)], float)
+    classes, y = np.unique([one.label for one in chosen], return_inverse=True)
+    for seed in range(200, 200 + count):
+        split = [TEST if is_test(one, seed) else VAL if one.lot(seed) < 0.2 else TRAIN for one in chosen]
+        yield Sample(x, y, np.array(split), 0 * y, list(classes), sizes=sizes)
+
+
 def samples(work, name, chosen, is_test, images=None):
     """Many splits, since one split's figures move by more than is sought."""
-    images = images or [one.pixels for one in chosen]
-    x, sizes = encoded(work, name, images), np.array([image.shape[1::-1] for image in images], float)
-    classes, y = np.unique([one.label for one in chosen], return_inverse=True)
-    for seed in range(200, 200 + min(40, 40_000 // len(chosen))):
-        split = [TEST if is_test(one, seed) else VAL if one.lot(seed) < 0.2 else TRAIN for one in chosen]
-        mixed = np.where(np.equal(split, TEST)[:, None], x[1], x[0])
-        yield [Sample(own, y, np.array(split), 0 * y, list(classes), sizes=sizes) for own in (*x, mixed)]
+    plain, default = encoded(work, name, images or [one.pixels for one in chosen])
+    for sample in splits(chosen, plain, is_test, min(40, 40_000 // len(chosen)), images):
+        mixed = np.where((sample.split == TEST)[:, None], default, plain)
+        yield sample, replace(sample, x=default), replace(sample, x=mixed)
 
 
 def figures(sample, withheld=()):
@@ -74,9 +84,6 @@ def main(work):
     many = [one for one in pictures() if one.is_test or one.lot("labelled") < 0.15]
     few, gallery, random = pictures("planktonset22")[::2], pictures("whoi-gallery"), np.random.default_rng(1)
     shrunken = [as_nanoplankton(one.pixels, random) for one in few[::2]]
-
-    def a_third(one, seed):
-        return one.lot(f"test {seed}") < 1 / 3
 
     rows = []
     for name, withheld, given in (

@@ -1,134 +1,107 @@
-"""Extraction beside its peers, on the same cores, backbone and images: python -m benchmarks.extraction [PART]...
+"""Extraction beside its peers, on the same cores and images: python -m benchmarks.extraction [PART]...
 
-The parts are `peers`, `scaling` and `memory`.
+The parts are `peers`, `frozen`, `scaling` and `memory`.
 """
 
 import json
 import sys
 import tempfile
-import time
 import timeit
-from contextlib import nullcontext
 from itertools import islice
 from pathlib import Path
-from unittest import mock
 
+import numpy as np
 import torch
 
-import planktonray
-from benchmarks.common import DATA, repeat_real_bins, show, thinned, timed
-from benchmarks.peers import CORES, images, in_torch, prepare
-from planktonray.features.device import fast_dtype, prepare_process
-from planktonray.features.encoders.compact import token_plan
+from benchmarks.arithmetic import a_third, figures, splits
+from benchmarks.common import DATA, repeat_real_bins, show, timed
+from benchmarks.peers import CORES, choose_model, images, in_torch, prepare
+from benchmarks.planktonset import pictures
+from benchmarks.releases import releases
+from planktonray.features.encoders.compact import token_batches
 from planktonray.features.encoders.interface import build_encoder
+from planktonray.features.int8.products import int8_linear
 from planktonray.features.recipes import RECIPES
-from planktonray.features.vit.model import Trunk, packed_linear
+from planktonray.features.vit.backbone import load_backbone
+from planktonray.features.vit.model import Embedder
+from planktonray.store.storage import Store
 
-PAPER = f"paper:{RECIPES['compact'].default_model}"
-PEERS = ("timm_float32", "timm_fast", "ray_data", "onnxruntime", "openvino")
+PEERS = (
+    "timm_float32",
+    "ray_data",
+    "openvino",
+    "openvino:resnet50",
+    "onnxruntime:resnet18",
+    "openvino:resnet18",
+    "openvino_int8:resnet18",
+)
 
 
 def extract(source, *options, prefix=()):
     with tempfile.TemporaryDirectory() as store:
         run = timed("extract", "--store", store, source, "--json", *options, prefix=prefix)
         result = json.loads(run.output)
-        return run, result | {"rate": result["images"] / run.seconds, "bytes": planktonray.status(store)["bytes"]}
+        size = sum(file.bytes for file in Store(store).manifest().files)
+        return run, result | {"rate": result["images"] / run.seconds, "bytes": size}
 
 
 def matmul_ceiling():
-    """FLOP/s of the backbone's largest product, on all cores."""
-    dtype = fast_dtype(torch.device("cpu"))
-    x, layer = (
-        torch.randn(2048, 384).to(dtype),
-        packed_linear(torch.randn(1536, 384).to(dtype), torch.zeros(1536).to(dtype), False),
+    """Operations a second in the backbone's largest product, in 8 bits, on all cores."""
+    layer = {"weight": torch.randint(-63, 64, (1536, 384), dtype=torch.int8), "scale": torch.ones(1536)}
+    layer |= {"gain": torch.ones(384), "shift": torch.zeros(384), "bias": torch.zeros(1536)}
+    x, linear = torch.randn(960, 384), int8_linear(layer, "qkv")
+    return CORES * 2 * 960 * 384 * 1536 / min(timeit.repeat(lambda: linear(x), number=1, repeat=100))
+
+
+def mean_tokens(source):
+    embedder = Embedder(load_backbone(RECIPES["compact"].default_model, None), torch.device("cpu"))
+    batches = token_batches(
+        embedder, list(islice(images(source), 300)), 960, RECIPES["compact"].parameters["fewer_tokens"]
     )
-    times = []
-    for _ in range(200):
-        started = time.perf_counter()
-        layer(x)
-        times.append(time.perf_counter() - started)
-    return 2 * 2048 * 384 * 1536 / sorted(times)[20]
-
-
-@torch.inference_mode()
-def resize_share(features, source):
-    """The share of an encoder's time that goes to resizing and choosing patches, found by running it without blocks."""
-    encoder, seconds = build_encoder(features), []
-    sample = list(islice(images(source), 600 if features == "compact" else 60))
-    encoder.encode(sample[:20])
-    for patch in (nullcontext(), mock.patch.object(Trunk, "states", lambda self, x, **options: [x] * len(self.blocks))):
-        with patch:
-            seconds.append(timeit.timeit(lambda: encoder.encode(sample), number=1))
-    return seconds[1] / seconds[0]
+    return sum(tokens.shape[0] * tokens.shape[1] for _, tokens in batches) / 300
 
 
 def peers(folder):
-    bins, large, small = repeat_real_bins(folder / "bins", 25_000), DATA / "chaetoceros.zip", DATA / "planktonset22.zip"
-    prepare_process(CORES)
-    rows, fastest = [], (0, None)
+    bins, large = repeat_real_bins(folder / "bins", 25_000), DATA / "chaetoceros.zip"
+    build_encoder("compact")  # which rounds the weights, once for each machine
+    rows = []
     for peer in PEERS:
-        result = json.loads(timed(peer, bins, large, small, module="benchmarks.peers").output.splitlines()[-1])
-        rows.append([peer, result["settings"], *result["rates"], result["setup"]])
-        fastest = max(fastest, (result["rates"][0], result["setup"]), key=lambda one: one[0])
-    show("Peers once warm, images/s", ["peer", "settings", "bins", "chaetoceros", "small JPEGs", "set-up s"], rows)
+        result = json.loads(timed(peer, bins, large, module="benchmarks.peers").output.splitlines()[-1])
+        rows.append([peer, result["settings"], *result["rates"]])
+    show("Peers once warm, images/s", ["peer", "settings", "bins", "chaetoceros"], rows)
 
-    inputs = [
-        ("compact", bins),
-        ("compact", large),
-        ("compact", small),
-        (PAPER, repeat_real_bins(folder / "fewer", 4500)),
-        (PAPER, thinned(large, folder / "large.zip", 2)),
-        (PAPER, thinned(small, folder / "small.zip", 11)),
-    ]
     ours = []
-    for features, source in inputs:
-        run, result = extract(source, "--features", features)
-        stages = [result["seconds"][stage] / result["actors"] for stage in ("read", "model", "write")]
-        share = resize_share(features, source)
-        peer_whole = result["images"] / (fastest[1] + result["images"] / fastest[0])
-        ours.append(
-            [
-                features[:7],
-                source.name,
-                result["images"],
-                result["rate"],
-                result["images"] / stages[1],
-                peer_whole,
-                run.seconds - sum(stages[1:]),
-                stages[0],
-                stages[1] * share,
-                stages[1] * (1 - share),
-                stages[2],
-                result["bytes"] / result["images"],
-            ]
-        )
-    header = [
-        "recipe",
-        "input",
-        "images",
-        "images/s",
-        "once warm",
-        "fastest peer with set-up",
-        "start-up s",
-        "read s",
-        "resize s",
-        "model s",
-        "write s",
-    ]
-    show("planktonray, whole command (reading overlaps the model)", [*header, "bytes/image"], ours)
-
-    sample = list(islice(images(bins), 300))
-    flop = sum(token_plan(*image.shape, 14)[0] for image in sample) / len(sample) * 10 * 24 * 384**2
-    ceiling, rate = matmul_ceiling(), ours[0][3]
-    print(f"\ncompact on bins: {rate / fastest[0]:.1f}x the fastest peer, {rate / rows[0][2]:.1f}x timm in float32")
-    print(f"matmul ceiling {ceiling / 1e9:.0f} GFLOP/s, of which the whole command reaches {rate * flop / ceiling:.0%}")
-    sample = sample[::3] + [image for source in (large, small) for image in islice(images(source), 0, 1200, 24)]
-    exact = in_torch(torch.float32)
-    reference = torch.cat([torch.from_numpy(exact(prepare(sample[at : at + 8]))) for at in range(0, len(sample), 8)])
-    cosine = torch.cosine_similarity(torch.from_numpy(build_encoder(PAPER).encode(sample)), reference)
+    for release in releases(folder)[::-1]:
+        for source in (bins, large):
+            _, result = extract(source, prefix=("env", "-C", release.code))
+            warm = result["images"] / result["seconds"]["model"] * max(1, result["actors"])
+            ours.append(
+                [release.name, source.name, result["images"], result["rate"], warm, result["bytes"] / result["images"]]
+            )
+            show("`extract`", ["release", "input", "images", "whole command", "once warm", "bytes/image"], ours[-1:])
+    rate, tokens, ceiling = ours[0][3], mean_tokens(bins), matmul_ceiling()
+    ratios = [[name, rate / theirs] for name, _, theirs, _ in rows] + [["1ec8b4b", rate / ours[2][3]]]
+    show("The whole command on bins, against", ["peer", "ratio"], ratios, ".2f")
+    share = rate * tokens * 10 * 24 * 384**2 / ceiling
     print(
-        f"paper's cosine to timm in float32, {len(sample)} images: lowest {cosine.min():.5f}, mean {cosine.mean():.5f}"
+        f"{tokens:.1f} tokens an image; {share:.0%} of the ceiling of {ceiling / 1e9:.0f} billion operations a second"
     )
+
+
+def frozen(folder):
+    """The small CNNs' accuracy under our own bank, beside that of `compact`."""
+    rows = []
+    for name, chosen in (("planktonset22", pictures("planktonset22")[::4]), ("whoi-gallery", pictures("whoi-gallery"))):
+        batches = [[one.pixels for one in chosen[at : at + 32]] for at in range(0, len(chosen), 32)]
+        for key in ("compact", "resnet18", "resnet50"):
+            if key == "compact":
+                x = np.concatenate(list(map(build_encoder(key).encode, batches)))
+            else:
+                choose_model(key)
+                x = np.concatenate(list(map(in_torch(torch.float32), map(prepare, batches))))
+            found = [figures(sample)[0] for sample in splits(chosen, x, a_third, 8)]
+            rows.append([name, key, float(np.mean(found))])
+    show("As frozen features", ["data", "features", "top-1"], rows, ".3f")
 
 
 def scaling(folder):
@@ -157,5 +130,5 @@ def memory(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        for part in sys.argv[1:] or ("peers", "scaling", "memory"):
+        for part in sys.argv[1:] or ("peers", "frozen", "scaling", "memory"):
             globals()[part](Path(scratch))

@@ -1,4 +1,4 @@
-"""One peer at 224 px, with its best settings: python -m benchmarks.peers PEER SOURCE...
+"""One peer, with its best settings: python -m benchmarks.peers PEER[:MODEL] SOURCE...
 
 It prints JSON: images a second on each source once it is warm, reading and resizing included, and
 its set-up time.
@@ -20,6 +20,7 @@ import torch
 from PIL import Image
 
 import planktonray
+from benchmarks.common import DATA
 from planktonray.features.device import fast_dtype
 from planktonray.features.int8.products import quiet_onnxruntime
 from planktonray.features.recipes import RECIPES
@@ -31,6 +32,17 @@ from planktonray.sources.locations import Reader
 CORES = len(os.sched_getaffinity(0))
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 SECONDS = 5
+MODELS = {
+    "dino": (RECIPES["compact"].default_model, 224),
+    "resnet18": ("resnet18.a1_in1k", 180),
+    "resnet50": ("resnet50.a1_in1k", 224),
+}
+NAME, SIDE = MODELS["dino"]
+
+
+def choose_model(key):
+    global NAME, SIDE
+    NAME, SIDE = MODELS[key]
 
 
 def images(source):
@@ -43,12 +55,15 @@ def images(source):
 
 
 def prepare(batch):
-    squashed = [Image.fromarray(image).resize((224, 224), Image.Resampling.BILINEAR).convert("RGB") for image in batch]
+    squashed = [
+        Image.fromarray(image).resize((SIDE, SIDE), Image.Resampling.BILINEAR).convert("RGB") for image in batch
+    ]
     return np.ascontiguousarray(((np.stack(squashed) / np.float32(255) - MEAN) / STD).transpose(0, 3, 1, 2))
 
 
 def model():
-    return timm.create_model(RECIPES["compact"].default_model, pretrained=True, num_classes=0, img_size=224).eval()
+    options = {"img_size": SIDE} if NAME.startswith("vit") else {}
+    return timm.create_model(NAME, pretrained=True, num_classes=0, **options).eval()
 
 
 def in_torch(dtype):
@@ -77,7 +92,7 @@ def onnxruntime():
     with tempfile.TemporaryDirectory() as folder:
         shapes = ({0: torch.export.Dim("batch")},)
         torch.onnx.export(
-            model(), (torch.zeros(2, 3, 224, 224),), f"{folder}/m.onnx", dynamic_shapes=shapes, verbose=False
+            model(), (torch.zeros(2, 3, SIDE, SIDE),), f"{folder}/m.onnx", dynamic_shapes=shapes, verbose=False
         )
         for size, streams in ((1, CORES), (8, 1)):
             options = ort.SessionOptions()
@@ -91,13 +106,25 @@ def onnxruntime():
             )
 
 
-def openvino():
+def openvino_int8():
+    """Calibrated by NNCF on real ROIs."""
+
+    def quantise(converted):
+        import nncf
+
+        sample = [prepare([image]) for image in islice(images(DATA / "ifcb-bins"), 0, 300, 5)]
+        return nncf.quantize(converted, nncf.Dataset(sample), subset_size=len(sample))
+
+    return openvino(quantise)
+
+
+def openvino(change=lambda converted: converted):
     sys.modules["openvino_telemetry"] = None  # its import then fails, and OpenVINO uses a stub
     import openvino as ov
 
-    converted = ov.convert_model(model(), example_input=torch.zeros(1, 3, 224, 224))
+    converted = change(ov.convert_model(model(), example_input=torch.zeros(1, 3, SIDE, SIDE)))
     for size, streams in ((1, CORES), (4, CORES), (4, 1)):
-        converted.reshape([size, 3, 224, 224])
+        converted.reshape([size, 3, SIDE, SIDE])
         compiled = ov.Core().compile_model(converted, "CPU", {"NUM_STREAMS": streams, "INFERENCE_NUM_THREADS": CORES})
         local = threading.local()
 
@@ -165,6 +192,8 @@ def ray_data(sources):
 
 
 def main(peer, *sources):
+    peer, _, key = peer.partition(":")
+    choose_model(key or "dino")
     if peer == "ray_data":
         return ray_data(sources)
     tried, setup = [], None

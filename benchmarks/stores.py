@@ -94,7 +94,7 @@ def with_groups(writer, shared, random):
     writer.update(groupings={"": GroupingRecord("compact", 300, 300, 0)}, current_grouping="")
 
 
-def score_store(folder, bins, each, years, classes=30, raw=None, groups=False, steepness=1.5):
+def score_store(folder, bins, each, years, classes=30, raw=None, groups=False, sizes=False, steepness=1.5):
     """Scores without vectors, in files as `optimize` leaves them. With the files of a `raw` bin, images too."""
     random, names = np.random.default_rng(0), pa.array([f"class{n}" for n in range(classes)])
     shares = 1 / np.arange(1, classes + 1) ** steepness
@@ -119,6 +119,11 @@ def score_store(folder, bins, each, years, classes=30, raw=None, groups=False, s
                 scores = scores.set_column(scores.column_names.index("evidence"), "evidence", evidence)
             if raw:
                 rows = with_images(writer, rows, shared, raw)
+            if sizes:
+                measures = dict.fromkeys(
+                    SCHEMAS["sizes"].names[5:], pa.array(random.integers(10, 99, len(shared)), pa.float32())
+                )
+                writer.append("sizes", extended(shared, **measures), year=rows["year"][0].as_py(), raw=True)
             if groups:
                 with_groups(writer, shared, random)
             writer.append("scores", scores, owner="bank-1", year=rows["year"][0].as_py(), part=new_id(), raw=True)

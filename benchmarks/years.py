@@ -51,7 +51,7 @@ def trained_store(store, work, classes):
     """With a tiny backbone, so that the model hides nothing."""
     if not (labels := work / f"labels-{classes}").exists():
         for number in range(classes):
-            make_labels(labels, 8, (name := ("centric", "chain", "pennate", "flagellate")[number % 4],), number)
+            make_labels(labels, 16, (name := ("centric", "chain", "pennate", "flagellate")[number % 4],), number)
             (labels / name).rename(labels / f"class{number}")
     planktonray.run(store, labels=labels, features=TINY, weights=tiny_weights(work / "tiny.safetensors"))
 
@@ -171,11 +171,13 @@ def shards(work, count=100_000, each_commit=200):
     show("One extraction", ["shards", "files", "on disk", "manifest kB", "seconds a commit"], rows)
 
 
-def cookbook(work, millions=300):
+def cookbook(work, millions=100):
     if not (store := work / f"scores-{millions}").exists():
         write_bin(work / "bin", datetime(2020, 1, 1), shapes(1))
         raw = next(list_source(str(work / "bin"), ())).files
-        score_store(store, 1000 * millions, 1000, 10, 30, raw)
+        score_store(store, 1000 * millions, 1000, 10, 30, raw, sizes=True)
+        with writing(Store(store)) as writer:
+            writer.keep_option("scales", [{"instrument": None, "since": None, "until": None, "px_per_um": 3.4}])
     queries = re.findall(r"```sql\n(.*?)```", (Path(__file__).parents[1] / "docs/sql.md").read_text(), re.DOTALL)
     runs = [timed("sql", "--store", store, query) for query in queries]
     rows = [

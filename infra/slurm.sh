@@ -31,12 +31,13 @@ ray_node() {
   mkdir -m 700 "$ray_folder"
   echo '{}' >"$ray_folder/ray_bootstrap_config.yaml"
   trap 'rm -rf "$ray_folder"' EXIT
-  trap : TERM # Ray gets it too, and the folder goes once Ray has stopped
+  trap is_stopping=1 TERM # Ray gets it too, and the folder goes once Ray has stopped
   export PLANKTONRAY_REAL_HOME=$HOME
   HOME=$ray_folder ray start --block "${role[@]}" "${memory[@]}" \
     --node-ip-address "$(address_of "$SLURMD_NODENAME")" --temp-dir "$ray_folder" \
     --num-cpus "$cpus" --num-gpus "${SLURM_GPUS_ON_NODE:-0}" \
-    --min-worker-port 0 --max-worker-port 0 --dashboard-agent-listen-port 0 >/dev/null
+    --min-worker-port 0 --max-worker-port 0 --dashboard-agent-listen-port 0 >"$ray_folder/log" 2>&1 ||
+    [ -n "${is_stopping:-}" ] || cat "$ray_folder/log" >&2
 }
 
 read -r port token < <(python -c '
@@ -45,13 +46,20 @@ print(socket.create_server(("127.0.0.1", 0)).getsockname()[1], secrets.token_hex
 export head=$SLURMD_NODENAME ray_folder=/tmp/pr${token:0:8}
 export RAY_ADDRESS RAY_AUTH_MODE=token RAY_AUTH_TOKEN=${token:8}
 export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/ RAY_ENABLE_UV_RUN_RUNTIME_ENV=0
+export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0 # by then no work is left
 RAY_ADDRESS=$(address_of "$head"):$port
+PYTHONUSERBASE=$(python -c 'import site; print(site.getuserbase())') # Ray gets another home
+export PYTHONUSERBASE
 export -f address_of ray_node
 
 srun --ntasks "$SLURM_JOB_NUM_NODES" --cpus-per-task "$SLURM_CPUS_PER_TASK" --export ALL --no-kill --wait 0 \
   bash -c ray_node &
 nodes=$!
-trap 'scancel --signal TERM "$SLURM_JOB_ID.0" 2>/dev/null; wait "$nodes" || true' EXIT
+stop_ray() {
+  scancel --signal TERM "$SLURM_JOB_ID.0" 2>/dev/null || true
+  wait "$nodes" || true
+}
+trap stop_ray EXIT
 
 timeout 300 python -c '
 import os, time
@@ -74,6 +82,7 @@ trap 'kill -TERM "$program" 2>/dev/null' TERM
 while status=0; wait "$program" || status=$?; kill -0 "$program" 2>/dev/null; do :; done
 if [ -n "$stopped" ] && [ "$status" != 0 ] && [ "${SLURM_RESTART_COUNT:-0}" -lt "$most_restarts" ]; then
   echo "Stopped at the time limit. The job is queued again."
+  stop_ray
   scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$status"

@@ -37,6 +37,7 @@ class Choice:
     order: str = "random"
     size: int = 200
     page: int = 1
+    gone: int = 0  # images of earlier pages that verdicts have since taken out of this choice
 
 
 def read_choice(given: Mapping[str, str], snapshot: Snapshot) -> Choice:
@@ -44,6 +45,7 @@ def read_choice(given: Mapping[str, str], snapshot: Snapshot) -> Choice:
         since, until = (date.fromisoformat(given[key]) if given.get(key) else None for key in ("since", "until"))
         lowest, highest = (float(given[key]) if given.get(key) else None for key in ("lowest", "highest"))
         size, page = int(given.get("size") or Choice.size), int(given.get("page") or 1)
+        gone = max(0, int(given.get("gone") or 0))
     except ValueError as error:
         raise InputError(f"A date or a number in the address is wrong: {error}.") from None
     name, label, group, sql, site = (given.get(key, "").strip() for key in ("class", "label", "group", "sql", "site"))
@@ -56,7 +58,7 @@ def read_choice(given: Mapping[str, str], snapshot: Snapshot) -> Choice:
     }
     require(checks)
     choice = Choice(
-        name, label, group, sql, site, since, until, lowest, highest, bool(given.get("unseen")), order, size, page
+        name, label, group, sql, site, since, until, lowest, highest, bool(given.get("unseen")), order, size, page, gone
     )
     return _of_episode(choice, snapshot, given["episode"]) if given.get("episode") else choice
 
@@ -72,7 +74,7 @@ def _of_episode(choice: Choice, snapshot: Snapshot, alert_id: str) -> Choice:
 
 def choose_images(snapshot: Snapshot, choice: Choice) -> list[Row]:
     """Rows of image_id, predicted and verdict. There is one more than the page holds, if a further page follows."""
-    start, count = (choice.page - 1) * choice.size, choice.size + 1
+    start, count = max(0, (choice.page - 1) * choice.size - choice.gone), choice.size + 1
     with connect(snapshot.store) as db:
         define_verdicts(db, snapshot)
         rows, order, given = _rows(db, snapshot, choice, start + count)

@@ -40,7 +40,7 @@ def load_space(store: Store, manifest: Manifest, name: str) -> EmbeddingSpace:
 def make_current(writer: Writer, name: str, rejected: str | None = None) -> None:
     """`run` keeps it until the labels change, and never goes back to the `rejected` bank by itself."""
     others = {*writer.manifest.rejected_banks, *filter(None, [rejected])} - {name}
-    if writer.manifest.current_bank != name:
+    if writer.manifest.current_bank != name and writer.manifest.select("scores", writer.manifest.current_bank or ""):
         _drop_superseded_scores(writer, {name, writer.manifest.current_bank})
     writer.update(current_bank=name, rejected_banks=tuple(sorted(others)))
     writer.settle(settled.TRAINING, _label_files(writer))

@@ -127,8 +127,11 @@ class Manifest:
         return replace(self, files=tuple(file for file in self.files if file.table in tables), retired={})
 
     def of_years(self, years: Collection[int | None]) -> "Manifest":
-        """Without the files of other years."""
-        return replace(self, files=tuple(file for file in self.files if file.year is None or file.year in years))
+        """Without the files of other years. A single image may lie in another year than its sample's correction."""
+        whole = "corrections" if any(file.part and not file.raw for file in self.select("features")) else None
+        return replace(
+            self, files=tuple(f for f in self.files if f.year is None or f.year in years or f.table == whole)
+        )
 
     def new_name(self, prefix: str, taken: Collection[str]) -> str:
         """Such as bank-3."""

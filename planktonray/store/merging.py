@@ -12,7 +12,7 @@ from typing import Any
 from planktonray.errors import StoreError
 from planktonray.log import log
 from planktonray.store.manifest import File, Manifest
-from planktonray.store.storage import Store, new_id
+from planktonray.store.storage import Store, checksum, new_id
 from planktonray.store.writer import COMMIT_SECONDS, Writer
 
 TARGET_BYTES = 2**28
@@ -49,6 +49,10 @@ def plan_merges(manifest: Manifest, fully: bool) -> Iterator[list[list[File]]]:
 
 
 def merge(store: Store, groups: list[list[File]]) -> tuple[list[File], list[File]]:
+    for file in chain.from_iterable(groups):  # else damage would get a checksum of its own
+        with store.reading(file), store.open(file) as handle:
+            if checksum(handle) != file.crc32:
+                raise OSError("it has changed since it was written")
     part = new_id() if groups[0][0].part else ""
     merged = []
     for files in groups:

@@ -8,7 +8,7 @@ import tempfile
 import time
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from itertools import chain
@@ -121,10 +121,11 @@ class Store:
     def create(self, path: str, data: bytes) -> bool:
         """Write a whole file, unless it exists."""
         if self.is_local:
-            if is_new := not self.fs.exists(path):  # safe under the lock
-                with self._staged(path) as file:
+            with suppress(FileExistsError):
+                with self._staged(path, _link_new) as file:
                     file.write(data)
-            return is_new
+                return True
+            return False
         for pause in (*_CONFLICT_PAUSES, None):
             try:
                 self.fs.pipe_file(path, data, mode="create")
@@ -229,7 +230,7 @@ class Store:
         return f"{self.root}/manifests/{version:012d}.json"
 
     @contextmanager
-    def _staged(self, path: str) -> Iterator[BinaryIO]:
+    def _staged(self, path: str, move: Callable[[str, str], None] = os.replace) -> Iterator[BinaryIO]:
         """A local file that takes the name `path` only if the block finishes."""
         folder = os.path.dirname(path) if self.is_local else tempfile.gettempdir()
         os.makedirs(folder, exist_ok=True)
@@ -240,7 +241,7 @@ class Store:
                 file.flush()
                 os.fsync(file.fileno())
             if self.is_local:
-                os.replace(staged, path)
+                move(staged, path)
             else:
                 self.fs.put_file(staged, path)
         finally:
@@ -279,6 +280,16 @@ class DryRunStore(Store):
 
     def open(self, file: File) -> BinaryIO:
         return self.scratch.open(file) if file in self.written else super().open(file)
+
+
+def _link_new(source: str, target: str) -> None:
+    """Raises FileExistsError. A file system without links, such as exFAT, has locks, which make the second way safe."""
+    try:
+        os.link(source, target)
+    except OSError:
+        if os.path.exists(target):
+            raise FileExistsError(target) from None
+        os.replace(source, target)
 
 
 def _rounded(rows: pa.Table) -> list[str]:

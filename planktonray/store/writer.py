@@ -131,8 +131,10 @@ class Writer:
     def _remove_retired(self) -> dict[str, float]:
         """Delete the superseded files that readers have had time to finish with. Returns the others."""
         newest_first, kept = sorted(self.manifest.retired.items(), key=lambda item: -item[1]), dict[str, float]()
+        asked = self.manifest.options.get("grace_hours")
         for path, when in newest_first:
-            if time.time() - when < (defaults.GRACE_HOURS * 3600 if len(kept) < _MOST_RETIRED else _SHORTEST_GRACE):
+            usual = defaults.GRACE_HOURS * 3600 if len(kept) < _MOST_RETIRED else _SHORTEST_GRACE
+            if time.time() - when < (asked * 3600 if asked else usual):
                 kept[path] = when
         needed = {*(bank.labels for bank in self.manifest.banks.values()), *(file.path for file in self.manifest.files)}
         self.store.remove(self.manifest.retired.keys() - kept.keys() - needed)

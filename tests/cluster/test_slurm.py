@@ -24,7 +24,7 @@ SelectTypeParameters=CR_CPU_Memory
 SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=2
 StateSaveLocation=/tmp/state
-SlurmdSpoolDir=/tmp/spool
+SlurmdSpoolDir=/tmp/home
 SlurmctldPidFile=/tmp/slurmctld.pid
 SlurmdPidFile=/tmp/slurmd.pid
 MailProg=/bin/true
@@ -46,6 +46,7 @@ def test_a_job_keeps_to_its_allocation_stops_at_the_time_limit_and_resumes(tmp_p
     with network(tmp_path, ("head", "one", "two"), SLURM_CONF=f"{tmp_path}/shared/slurm.conf") as (head, *nodes):
         shared, store, output = head.shared, head.shared / "store", head.shared / "output"
         (shared / "slurm.conf").write_text(CONFIGURATION)
+        (shared / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1")  # which is never used, and so is not looked for
         (shared / "program.py").write_text(PROGRAM)
         bins, labels = make_archive(shared / "archive", 12), make_labels(shared / "labels")
         weights = tiny_weights(shared / "tiny.safetensors")

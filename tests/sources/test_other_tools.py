@@ -20,7 +20,8 @@ from planktonray.sources.files.layout import read_layout
 from planktonray.sources.files.margins import without_margins
 from planktonray.sources.ids import parse_name
 from planktonray.sources.tables.label_files import plain_image_id, read_labels
-from planktonray.sources.tables.metadata import read_metadata
+from planktonray.sources.tables.metadata import parse_export, read_metadata
+from planktonray.sources.tables.watch_list import read_watch_list
 from planktonray.synthetic.raw import write_bin
 from tests.support.world import DATA, cli, needs_data, rows, shapes, table, value
 
@@ -260,3 +261,35 @@ def test_a_real_file_of_class_scores(store):
     assert rows(store, "SELECT right(image_id, 1), class FROM predictions ORDER BY ALL") == [
         (n, "Mesodinium_rubrum") for n in "23"
     ]
+
+
+@pytest.mark.parametrize("folders", ["Ditylum/2019/06/04", "Ditylum/2019/20190604", "2019/06/04/Ditylum"])
+def test_nested_dates_are_no_class(folders):
+    assert read_layout("/labels", tuple(folders.split("/"))).label == "Ditylum"
+
+
+def test_real_names_that_look_like_a_convention_survive(tmp_path):
+    folders = ["small/unknown_001", "large/unknown_002", "other/type_2_blob"]
+    for number, (folder, image) in enumerate(zip(folders, shapes(3), strict=True), 1):
+        (path := tmp_path / "2020_blobs" / folder).mkdir(parents=True)
+        Image.fromarray(image).save(path / f"D20220522T003051_IFCB134_{number:05d}.png")
+    (tmp_path / "2020_blobs/EcoTaxa_readme.txt").write_text("Notes")
+    planktonray.extract(tmp_path / "store", labels=tmp_path / "2020_blobs", features="ltp")
+    assert rows(tmp_path / "store", "SELECT label FROM labels ORDER BY ALL") == [
+        ("type_2_blob",),
+        ("unknown_001",),
+        ("unknown_002",),
+    ]
+
+
+def test_cells_an_image_convert_only_limits_in_cells(tmp_path):
+    for unit, per_ml in (("images_per_ml", 8), ("per_ml", 2), ("cells_per_ml", 2), ("cells_per_l", 0.002)):
+        path = table(tmp_path / "watch.csv", f"class,{unit},cells_per_image", "chain,8,4")
+        assert read_watch_list(str(path))[0].per_ml == per_ml
+
+
+def test_an_impossible_number_in_a_dashboards_listing_costs_only_its_cell():
+    ((row,), _) = parse_export(
+        "pid,n_images,latitude,ml_analyzed,skip\nD20220522T003051_IFCB134,5,4132.5,inf,1\n", "it"
+    )
+    assert (row.latitude, row.ml_analyzed, row.skip) == (None, None, True)

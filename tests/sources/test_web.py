@@ -13,8 +13,11 @@ import pytest
 
 import planktonray
 from planktonray.errors import InputError
+from planktonray.pipeline.upkeep.inbox import with_actions
 from planktonray.sources.locations import absolute
 from planktonray.sources.web import client, folders
+from planktonray.store.inbox import Action
+from planktonray.store.storage import Store
 from planktonray.synthetic.raw import write_bin
 from tests.support.dashboard import Dashboard, serving
 from tests.support.world import contents, rows, shapes, start, value, wait_for
@@ -76,6 +79,8 @@ def test_it_equals_the_same_bins_on_disk_under_every_fault(dashboard, site, tiny
         value(tmp_path / "web", "SELECT count(*) FROM scores") == 30
         and len(rows(tmp_path / "web", "FROM imports")) == 1
     )
+    with with_actions(Store(tmp_path / "web"), [Action(labels={f"{dashboard.bins[1]}_00001": "chain"})]) as writer:
+        assert [one.kind for one in writer.manifest.imports.values()] == ["metadata", "labels"]
     planktonray.discover(tmp_path / "web")
     page = Path(planktonray.report(tmp_path / "web", tmp_path / "report.html")).read_text()
     assert f'href="{dashboard.url}/pier/D202' in page and not raw_requests(dashboard)

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import planktonray
+from planktonray.errors import StoreError
 from planktonray.features.encoders.interface import build_encoder
 from planktonray.pipeline.discovery import day_codes, newcomers
 from planktonray.store import merging
@@ -115,3 +116,27 @@ def test_a_query_that_needs_more_memory_than_usual_still_answers(select, site, m
     monkeypatch.setattr(query, "_LEAST_MB", 20)
     monkeypatch.setattr(query, "_MB_A_THREAD", 0)
     assert value(site.store, f"SELECT {select} FROM range(1000000)") == 1_000_000
+
+
+def test_a_damaged_file_is_not_merged(lab):
+    file = Store(lab.store).manifest().select("features")[0]
+    data = bytearray((lab.store / file.path).read_bytes())
+    data[len(data) // 2] ^= 1
+    (lab.store / file.path).write_bytes(data)
+    with pytest.raises(StoreError, match="has changed"):
+        merging.merge(Store(lab.store), [[file, file]])
+
+
+def test_a_longer_grace_period_holds_for_later_jobs(lab, monkeypatch):
+    planktonray.optimize(lab.store, grace_hours=72)
+    planktonray.remove(lab.store, bank="bank-1")
+    retired = Store(lab.store).manifest().retired
+    monkeypatch.setattr(time, "time", lambda now=time.time: now() + 48 * 3600)
+    planktonray.run(lab.store)
+    assert retired and all((lab.store / path).exists() for path in retired)
+
+
+def test_training_twice_keeps_the_only_scores(lab):
+    for accept in (0.9, 0.8):
+        planktonray.train(lab.store, accept=accept)
+    assert rows(lab.store, "SELECT DISTINCT bank FROM all_scores") == [("bank-1",)]

@@ -119,4 +119,6 @@ class CompactEncoder:
 def build(request: EncoderRequest) -> Encoder:
     vit = load_backbone(parse_spec(request.feature_set).model, request.weights)
     fewer_tokens = request.parameters.get("fewer_tokens", ())
-    return fastest(vit, request.device, partial(CompactEncoder, vit, request.device, fewer_tokens=fewer_tokens))
+    return fastest(
+        vit, request.device, partial(CompactEncoder, vit, request.device, fewer_tokens=fewer_tokens), *fewer_tokens
+    )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import safetensors.torch
@@ -43,9 +44,11 @@ class OnThreads:
         return np.concatenate(shares)[order.argsort()]
 
 
-def fastest(vit: Vit, device: str, build: Builder) -> Encoder:
+def fastest(vit: Vit, device: str, build: Builder, *settings: object) -> Encoder:
+    """`settings` are those of `build` that change what the model is shown."""
     # A Mac has a matrix unit for float32, which ONNX Runtime's integer kernels do not use.
-    if device == "cpu" and sys.platform != "darwin" and vit.width in _WIDTHS and (layers := _kept_layers(vit, build)):
+    is_faster = device == "cpu" and sys.platform != "darwin" and vit.width in _WIDTHS
+    if is_faster and (layers := _kept_layers(cache_file("int8", vit.digest, settings), build)):
         with one_thread():
             return OnThreads(build(torch.float32, partial(_linear, layers)))
     return build(fast_dtype(torch.device(device), vit.bf16_safe), packed_linear)
@@ -55,8 +58,7 @@ def _linear(layers: Rounded, layer: Layer) -> Linear:
     return int8_linear(layers[layer.name], layer.kind) if layer.name in layers else packed_linear(layer)
 
 
-def _kept_layers(vit: Vit, build: Builder) -> Rounded:
-    cached = cache_file("int8", vit.digest, 1)
+def _kept_layers(cached: Path, build: Builder) -> Rounded:
     with suppress(OSError, safetensors.SafetensorError):
         return split_groups(safetensors.torch.load(cached.read_bytes()))
     layers = _round_layers(build)

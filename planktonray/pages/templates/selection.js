@@ -27,7 +27,7 @@
   // A tile changes only once the server has made its verdict durable.
   async function give(nameOf) {
     const chosen = selected(), named = chosen.filter(nameOf);
-    if (!named.length) return say(chosen.length ? "These have no class to confirm. Give them a name." : "Select some images first.");
+    if (!named.length) return say(chosen.length ? "These have no prediction left to confirm. Give them a name." : "Select some images first.");
     const answer = await post("verdicts", { labels: Object.fromEntries(named.map((tile) => [tile.dataset.id, nameOf(tile)])) });
     if (!answer) return false;
     rememberAction(answer);
@@ -43,7 +43,16 @@
     return true;
   }
 
-  const confirm = () => give(({ dataset }) => dataset.verdict || (dataset.predicted === "anomaly" ? "" : dataset.predicted));
+  // Images that no longer fit the choice make the later ones move up.
+  $("a[rel=next]")?.addEventListener("click", ({ currentTarget: link }) => {
+    const asked = new URLSearchParams(location.search), next = new URL(link.href), name = asked.get("class");
+    const gone = tiles.filter(({ dataset: { verdict } }) => verdict && (asked.get("unseen") || (name && verdict !== name)));
+    next.searchParams.set("gone", Number(asked.get("gone")) + gone.length);
+    link.href = next;
+  });
+
+  // A verdict that stands may be finer than the name under which it is shown.
+  const confirm = () => give(({ dataset }) => (dataset.verdict || dataset.predicted === "anomaly" ? "" : dataset.predicted));
   const keys = {
     a: () => select(() => true),
     escape: () => select(() => false),

@@ -66,6 +66,8 @@ def overlap(one: Alert, other: Alert) -> bool:
     same = (one["kind"], one["site"], one["class"]) == (other["kind"], other["site"], other["class"])
     if one["kind"] == "group":  # several newcomers can come at once
         same = same and bool({*one["examples"]} & {*other["examples"]})
+    if one["kind"] == "silence":  # another can start on the day on which one ends
+        return same and one["starts"] == other["starts"]
     return same and one["starts"] <= other["ends"] and other["starts"] <= one["ends"]
 
 

@@ -20,7 +20,7 @@ from planktonray.pipeline.extract.shards import Job, ShardCutter, ShardResult, r
 from planktonray.pipeline.extract.sizes import measure_the_rest
 from planktonray.pipeline.extract.worker import Extractor
 from planktonray.pipeline.feature_sets import EncoderFactory, encoder_factory
-from planktonray.pipeline.inventory.absences import forget_moved_sources
+from planktonray.pipeline.inventory.absences import forget_moved_sources, holdings_of_the_gone
 from planktonray.pipeline.inventory.sync import sync_sources
 from planktonray.pipeline.labels.resolve import labelled_bins
 from planktonray.pipeline.progress import progress
@@ -57,7 +57,7 @@ class Extraction:
 
 def extract(writer: Writer, cluster: Cluster, feature_set: str, request: Request) -> Extraction:
     """Also gives a vector to every labelled image that lacks one, whatever its source."""
-    done, before = Extraction(), writer.manifest
+    done, before = Extraction(), holdings_of_the_gone(writer, request.origins)
     if request.biovolume is not None:
         writer.keep_option("biovolume", request.biovolume)
     bins = sync_sources(writer, request)
@@ -75,7 +75,7 @@ def extract(writer: Writer, cluster: Cluster, feature_set: str, request: Request
         measure_the_rest(writer, cluster, request.selection)
         if advice := units_advice(writer.manifest):
             log.warning(advice)
-    forget_moved_sources(writer, before, request.origins)
+    forget_moved_sources(writer, before)
     writer.commit()
     taken = {item.files.id.text for item in bins}
     failed = [

@@ -54,16 +54,20 @@ def keep_lost_labels(writer: Writer, before: Manifest, place: str) -> None:
     )
 
 
-def forget_moved_sources(writer: Writer, before: Manifest, given: list[str]) -> None:
-    """A source that is gone, and some of whose content has turned up in the `given` ones since `before`, has moved."""
+def holdings_of_the_gone(writer: Writer, given: list[str]) -> dict[str, int]:
+    """For `forget_moved_sources`, before the `given` sources are read."""
+    return {place: _holdings(writer, place) for place in writer.manifest.sources if given and not exists(place)}
 
-    def holdings(manifest: Manifest, place: str) -> int:
-        bins = writer.store.read_all(manifest, "bins", columns=["source"])["source"].to_pylist()
-        return manifest.rows("files", place) + sum(is_inside(source, place) for source in bins)
 
+def _holdings(writer: Writer, place: str) -> int:
+    bins = writer.read("bins", columns=["source"])["source"].to_pylist()
+    return writer.manifest.rows("files", place) + sum(is_inside(source, place) for source in bins)
+
+
+def forget_moved_sources(writer: Writer, before: dict[str, int]) -> None:
+    """A source that is gone, and some of whose content has since turned up in others, has moved."""
     sources, detached = dict(writer.manifest.sources), {*writer.manifest.detached}
-    gone = [place for place in sources if given and not exists(place)]
-    moved = [place for place in gone if holdings(writer.manifest, place) < max(1, holdings(before, place))]
+    moved = [place for place, held in before.items() if place in sources and _holdings(writer, place) < max(1, held)]
     for place in moved:
         if "labels" in sources.pop(place) and writer.manifest.select("files", place):
             sources[place] = ["labels"]  # those that did not come along stay

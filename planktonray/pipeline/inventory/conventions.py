@@ -10,7 +10,7 @@ from planktonray.pipeline.request import Source
 from planktonray.records import Reject, Row
 from planktonray.sources.ids import parse_name
 from planktonray.sources.listing import FoundBin
-from planktonray.sources.tables.ecotaxa import EcotaxaObject, read_ecotaxa
+from planktonray.sources.tables.ecotaxa import EcotaxaObject, lists_objects, read_ecotaxa
 from planktonray.sources.tables.label_files import plain_image_id
 from planktonray.store.schemas import SCHEMAS
 from planktonray.store.sql.database import Relation, text_table
@@ -32,7 +32,7 @@ _NO_ORGANISMS = {
     ),
     "segmentation masks": (
         False,
-        f"""regexp_matches(source, '(?i)[0-9]_blobs?(_v[0-9]+)?([.]zip!)?/')
+        f"""regexp_matches(source, '(?i)(IFCB[0-9]+|_[0-9]{{6}})_blobs?(_v[0-9]+)?([.]zip!)?/')
             OR archive AND label IS NULL AND regexp_matches(key, '(?i)(^|/)(blobs|masks)/')
             OR regexp_matches({_STEM}, {_MASK_ENDING}) AND (
                 bin_id IS NOT NULL OR regexp_replace({_STEM}, {_MASK_ENDING}, '') IN (
@@ -41,10 +41,11 @@ _NO_ORGANISMS = {
 }
 # iRfcb's index follows every class of an export. Names that would then be one, as type_001 and type_002, are real.
 _WITHOUT_INDEX = """
-    UPDATE {files} SET label = label[:-5] WHERE above || concat('/', split) IN (
-        SELECT above || concat('/', split) FROM {files} WHERE label IS NOT NULL GROUP BY ALL
-        HAVING bool_and(roi IS NOT NULL AND regexp_matches(label, '._[0-9]{{3}}$'))
-           AND count(DISTINCT label) = count(DISTINCT label[:-5]))"""
+    UPDATE {files} SET label = label[:-5]
+    WHERE above IN (SELECT above FROM {files} WHERE label IS NOT NULL GROUP BY ALL
+                    HAVING bool_and(roi IS NOT NULL AND regexp_matches(label, '._[0-9]{{3}}$'))
+                       AND count(DISTINCT label) = count(DISTINCT label[:-5]))
+      AND label[:-5] IN (SELECT label[:-5] FROM {files} GROUP BY ALL HAVING count(DISTINCT label) = 1)"""
 _OF_OBJECTS = ("image_id", "bin_id", "instrument", "roi", "time", "year", "label", "latitude", "longitude", "depth")
 
 
@@ -91,7 +92,11 @@ def _follow_ecotaxa(files: Relation, source: Source, tables: Sequence[str]) -> l
     for table in tables:
         folder = table.rpartition("/")[0]
         try:
-            own = [_object_row(one, folder, source) for one in read_ecotaxa(table) if one.file]
+            own = [
+                _object_row(one, folder, source)
+                for one in (read_ecotaxa(table) if lists_objects(table) else ())
+                if one.file
+            ]
         except InputError as error:  # as with a folder that cannot be listed, what it gave before stays
             rejects.append(Reject(f"{folder}/", "folder", str(error), origin=source.location))
             db.execute(f"DELETE FROM {files} WHERE starts_with(source, $folder)", folder=f"{folder}/")

@@ -81,7 +81,9 @@ def import_sittings(writer: Writer, actions: Sequence[Action]) -> None:
         _extend_import(writer, sitting, rows_to_table("label_imports", rows))
     imports = writer.manifest.imports
     sittings = {
-        name: writer.manifest.rows("label_imports", name) for name, one in imports.items() if one.digest == one.source
+        name: writer.manifest.rows("label_imports", name)
+        for name, one in imports.items()
+        if one.kind == "labels" and one.digest == one.source
     }
     writer.update(imports=imports | {name: replace(imports[name], rows=count) for name, count in sittings.items()})
     forget_imports(writer, [name for name, count in sittings.items() if not count])

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from planktonray import defaults
 from planktonray.cluster.session import Cluster
 from planktonray.pipeline.discovery.groups import assign_groups
 from planktonray.pipeline.discovery.index import refresh_index
@@ -21,6 +22,9 @@ class Optimization:
 
 
 def optimize(writer: Writer, cluster: Cluster, grace_hours: float) -> Optimization:
+    longer = grace_hours if grace_hours > defaults.GRACE_HOURS else None
+    if longer != writer.manifest.options.get("grace_hours"):
+        writer.keep_option("grace_hours", longer)  # which every job's commits then honour
     before, merges = len(writer.manifest.files), list(plan_merges(writer.manifest, fully=True))
     if merges:
         check_visible(cluster, writer.store)

@@ -52,7 +52,10 @@ def clean_label(text: str) -> str:
 def read_layout(root: str, folders: tuple[str, ...], class_level: int | None = None) -> Layout:
     """`folders` lie below `root`. The end of `root` counts too, so that `2008/train` can be given alone."""
     names = [name for name in folders if name.lower() not in SPLITS]
-    classes = [name for name in names if not (_year(name) or _CONTAINERS.fullmatch(name) or _folder_time(name))]
+    undated = _NESTED_DATE.sub("/", "/".join(names)).split("/")
+    classes = [
+        name for name in undated if name and not (_year(name) or _CONTAINERS.fullmatch(name) or _folder_time(name))
+    ]
     label = next(reversed(classes or names), None) if not class_level else next(iter(folders[class_level - 1 :]), None)
     *above, own = root.split("/")
     context = [own[:-4] if own.lower().endswith(".zip") else own, *folders]

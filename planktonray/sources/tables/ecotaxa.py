@@ -13,6 +13,7 @@ _COLUMNS = (
     "img_file_name img_rank object_annotation_category object_annotation_status object_date object_time "
     "object_lat object_lon object_depth_min object_depth_max sample_id acq_instrument"
 )
+_GARBLED = re.compile("[\xc2-\xf4][\x80-\xbf]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +27,11 @@ class EcotaxaObject:
     latitude: float | None
     longitude: float | None
     depth: float | None
+
+
+def lists_objects(location: str) -> bool:
+    """Unlike a summary export, or a note that is named after EcoTaxa."""
+    return b"object_id" in read_bytes(location)[:100_000].lower()
 
 
 def read_ecotaxa(location: str, labels_only: bool = False) -> list[EcotaxaObject]:
@@ -45,6 +51,8 @@ def read_ecotaxa(location: str, labels_only: bool = False) -> list[EcotaxaObject
         top if bottom is None else bottom if top is None else (top + bottom) / 2
         for top, bottom in zip(tops, bottoms, strict=True)
     ]
+    for name in ("object_id", "img_file_name", "sample_id"):
+        _require_ungarbled(table, name, table.texts(name))
     ids, files, samples, instruments = map(table.filled, ("object_id", "img_file_name", "sample_id", "acq_instrument"))
     rows = list(
         zip(files, _labels(table), _times(table), samples, instruments, latitudes, longitudes, depths, strict=True)
@@ -77,9 +85,16 @@ def _labels(table: Table) -> list[str | None]:
     statuses, labels = table.texts("object_annotation_status"), table.names("object_annotation_category")
     for row, (status, label) in enumerate(zip(statuses, labels, strict=True)):
         labels[row] = clean_label(label) if label and status.lower() == "validated" else None
-        if label and labels[row] and re.search("[\xc2-\xf4][\x80-\xbf]", label):
-            raise table.fault(row, "object_annotation_category", "is garbled; save the file with a byte-order mark")
+    as_written = zip(table.texts("object_annotation_category"), labels, strict=True)
+    _require_ungarbled(table, "object_annotation_category", [text if label else "" for text, label in as_written])
     return labels
+
+
+def _require_ungarbled(table: Table, column: str, texts: list[str]) -> None:
+    """As UTF-8 is when it is read as Latin-1."""
+    for row, text in enumerate(texts):
+        if _GARBLED.search(text):
+            raise table.fault(row, column, "is garbled; save the file with a byte-order mark")
 
 
 def _times(table: Table) -> list[datetime | None]:

@@ -115,9 +115,11 @@ def _table(location: str) -> Labels:
 
 
 def _by_a_person(table: Table) -> list[bool | None]:
-    flags = ["is_manual"] if "said" in table.columns else ["is_manual", "verified"]
-    if flag := next((name for name in flags if name in table.columns), None):
-        return table.flags(flag)
+    if "is_manual" in table.columns:
+        return table.flags("is_manual")
+    # With no scores beside it, a person's label that is not verified merely lacks a second look.
+    if "verified" in table.columns and ("score" in table.columns or "said" not in table.columns):
+        return table.flags("verified")
     if "score" in table.columns and "said" not in table.columns:
         raise InputError(
             f"{table.source} has scores beside its classes, so those may be predictions, which are no labels. "

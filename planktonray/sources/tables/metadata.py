@@ -64,8 +64,20 @@ def read_metadata(location: str) -> list[Correction]:
 def parse_export(text: str, source: str) -> tuple[list[Correction], list[float | None]]:
     """A Dashboard's own listing, with each bin's number of images."""
     table = parse_table(text, source, _IDS | {"n_images": []}, _COLUMNS | _TAGS)
+    # Nobody can correct another's Dashboard, so an impossible number costs only its cell.
+    for name in {"ml_analyzed", "latitude", "longitude", "depth"} & table.columns.keys():
+        table.columns[name] = [
+            text if _is_within(text, _LARGEST.get(name, 1e6)) else "" for text in table.columns[name]
+        ]
     images = dict(zip(table.texts("bin_id"), table.numbers("n_images"), strict=True))
     return (rows := _corrections(table)), [images.get(row.bin_id) for row in rows]
+
+
+def _is_within(text: str, largest: float) -> bool:
+    try:
+        return abs(float(text)) <= largest
+    except ValueError:
+        return False
 
 
 def _corrections(table: Table) -> list[Correction]:

@@ -6,8 +6,10 @@ from planktonray.sources.files.layout import clean_label
 from planktonray.sources.tables.parsing import read_table
 
 _LIMITS = {
-    "per_ml": ["limit", "limit_per_ml", "images_per_ml"],
-    "per_l": ["per_litre", "per_liter", "limit_per_l", "images_per_l"],
+    "per_ml": ["limit", "limit_per_ml"],
+    "per_l": ["per_litre", "per_liter", "limit_per_l"],
+    "images_per_ml": [],
+    "images_per_l": [],
     "cells_per_ml": ["cells/mL"],
     "cells_per_l": ["cells_per_litre", "cells_per_liter", "cells/L"],
 }
@@ -28,9 +30,8 @@ def read_watch_list(location: str) -> list[Level]:
         if not taxon or limit is None or limit < 0:
             raise table.fault(row, unit if taxon else "class", "is missing or negative")
         each = cells.get(taxon.lower(), 1 if unit.startswith("cells") else None)
-        level = Level(
-            taxon, limit / (1000 if unit.endswith("_l") else 1) / (each or 1), name and clean_label(name), each
-        )
+        per_ml = limit / (1000 if unit.endswith("_l") else 1) / (1 if unit.startswith("images") else each or 1)
+        level = Level(taxon, per_ml, name and clean_label(name), each)
         if levels.setdefault((taxon.lower(), name.lower() if name else limit), level).per_ml != level.per_ml:
             raise table.fault(row, "level", "occurs twice for its class, with different limits")
     return list(levels.values())

@@ -4,9 +4,9 @@ LARGEST_ML = 5.25  # a 5 mL syringe and 5%, unless the bin's own volume shows a 
 
 FILED_YEAR = r"try_cast(regexp_extract(bin_id, '^(?:IFCB\d+_|[DI])(\d{4})', 1) AS INTEGER)"
 # These are conditions on a row of `corrections`.
-_NO_WATER_TYPES = "cultur|bead|blank|test|calibrat|standard|experiment|incubat|clean|rins|lab(oratory)?([^a-z]|$)"
+_NO_WATER_TYPES = "cultur|bead|blank|test([^a-z]|$)|calibrat|experiment|incubat|cleaning|rins(e|ing)([^a-z]|$)"
 _NO_WATER_TAGS = ["culture", "cultures", "bead", "beads", "blank", "experiment"]
-NO_WATER = f"""coalesce(regexp_matches(lower(sample_type), '(^|[^a-z])({_NO_WATER_TYPES})')
+NO_WATER = f"""coalesce(regexp_matches(lower(sample_type), '(^|[^a-z])({_NO_WATER_TYPES})|^lab(oratory)?$')
     OR list_has_any(list_transform(tags, lambda tag: lower(tag)), {_NO_WATER_TAGS}), false)"""
 _DISCRETE = """coalesce(c.cast IS NOT NULL OR niskin IS NOT NULL
     OR regexp_matches(lower(sample_type), 'discrete|cast|ctd|niskin|bottle|bucket|grab|hose|(^|[^a-z])net'), false)"""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import duckdb
 import pyarrow as pa
@@ -52,11 +52,11 @@ def _within_memory(db: Database, sql: str) -> pa.RecordBatchReader:
     threads = db.value("SELECT current_setting('threads')")
     db.execute(f"SET memory_limit = '{max(_LEAST_MB, _MB_A_THREAD * threads)}MB'")
     try:
-        reader = db.connection.sql(sql).to_arrow_reader(65536)
-    except duckdb.OutOfMemoryException:
-        db.execute("RESET memory_limit")
-        reader = db.connection.sql(sql).to_arrow_reader(65536)
-    return reader
+        with suppress(duckdb.OutOfMemoryException):
+            return db.connection.sql(sql).to_arrow_reader(65536)
+    finally:  # once rows have gone out, it is too late to start again
+        db.connection.cursor().execute("RESET memory_limit")
+    return db.connection.sql(sql).to_arrow_reader(65536)
 
 
 def require_column(selection: pa.RecordBatchReader, name: str) -> None:
