@@ -25,7 +25,7 @@ def main(folder, gpus=1, bins=1000):
     given = "--store", store, "--gpus", gpus
     extraction = timed("extract", *given, archive, "--labels", make_labels(folder / "labels"), "--json")
     rest = timed("run", *given)
-    tuning = timed("tune", *given, "tuned", "--minutes", 5 if gpus else 0.2)
+    tuning = timed("tune", *given, "--name", "tuned", "--minutes", 5 if gpus else 0.2)
     done, record = json.loads(extraction.output), planktonray.status(store)["feature_sets"]["tuned"]["tuning"]
     rows = [
         ["extract", extraction.seconds, done["images"] / extraction.seconds],

@@ -92,7 +92,7 @@ def test_tuning_on_two_hosts_is_as_accurate_as_on_one(lab):
     recalls = []
     for workers in (1, 2):
         store = ("--store", f"s3://lab/tuned-{workers}")
-        submit(lab, "tune.py", *store, "own", "--epochs", 30, "--workers", workers, *lab.options[:6])
+        submit(lab, "tune.py", *store, "--name", "own", "--epochs", 30, "--workers", workers, *lab.options[:6])
         submit(lab, "catch_up.py", *store, "--features", "own")
         copy = fetched(lab, f"tuned-{workers}")
         assert planktonray.status(copy)["feature_sets"]["own"]["tuning"]["workers"] == workers

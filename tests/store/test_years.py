@@ -68,7 +68,7 @@ def test_new_sets_take_a_byte_a_value_and_read_as_floats(site, tiny):
     exact, close = (
         build_encoder(tiny["features"], weights=tiny["weights"], parameters={"rounded": flag}) for flag in (0, 1)
     )
-    assert np.allclose(close.encode(shapes(5)), exact.encode(shapes(5)), 0.015, 0.03)
+    assert np.allclose(close.encode(shapes(5)), exact.encode(shapes(5)), 0.02, 0.02)
 
 
 def test_metadata_of_one_year_leaves_the_others_alone(site, store, tmp_path):

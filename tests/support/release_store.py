@@ -42,7 +42,7 @@ def main(folder, target):
         for options in ({"detector": "ocsvm"}, {"features": "tuned"}, {"features": f"tuned+{TINY}"}):
             planktonray.run(store, **options)
         planktonray.discover(store, groups=2)
-        audited = planktonray.audit(store)["image_id"].to_pylist()
+        audited = planktonray.audit(store, site="IFCB900")["image_id"].to_pylist()
         (folder / "audit.csv").write_text("image_id,label" + "".join(f"\n{one},centric" for one in audited))
         planktonray.label(store, folder / "audit.csv")
         planktonray.answer_alerts(store, planktonray.alerts(store).episodes[0]["alert_id"], "acknowledged", "Seen.")

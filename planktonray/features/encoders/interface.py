@@ -10,7 +10,7 @@ import numpy as np
 from planktonray.features.recipes import recipe_of
 from planktonray.records import Array, Pixels
 
-_KNEE, _LEVELS_PER_UNIT = 2, 36  # 255 levels reach to 34; a value beyond that only costs another bit
+_KNEE, _LEVELS_PER_UNIT = 1, 30  # 255 levels reach to 34; a value beyond that only costs another bit
 
 
 class Encoder(Protocol):
