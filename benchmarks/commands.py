@@ -55,6 +55,15 @@ STEPS = (
     ("rank", "rank 'FROM scores' --format csv", lambda: p.rank("s", "FROM scores"), False),
     ("export images", "export images out", lambda: p.export("s", "images", "out"), False),
     ("metadata", "metadata metadata.csv", lambda: p.metadata("s", "metadata.csv"), False),
+    ("discover", "discover", lambda: p.discover("s"), True),
+    ("audit", "audit --size 50 --output audit", lambda: p.audit("s", size=50), False),
+    ("sizes, added later", "run --biovolume", lambda: p.run("s", biovolume=True), True),
+    ("scale", "scale --px-per-um 3.4", lambda: p.set_scale("s", 3.4), False),
+    ("classes", "classes classes.csv", lambda: p.set_classes("s", "classes.csv"), False),
+    ("export tables", "export tables tables", lambda: p.export_tables("s", "tables"), False),
+    ("export h5", "export h5 h5", lambda: p.export("s", "h5", "h5"), False),
+    ("predictions", "predictions --name other h5", lambda: p.import_predictions("s", "h5", "other"), False),
+    ("remove", "remove --import import-1", lambda: p.remove("s", import_id="import-1"), False),
     ("banks", "banks --use bank-1", lambda: p.use_bank("s", "bank-1"), False),
     ("verify", "verify", lambda: p.verify("s"), False),
     ("optimize", "optimize", lambda: p.optimize("s"), False),
@@ -65,6 +74,7 @@ def make_site(folder, images):
     bins = make_archive(folder / "raw", images // 100, 100, START)
     make_labels(folder / "l", images // 40, seed=7000)
     (folder / "labels.csv").write_text("image_id,label\n" + "".join(f"{name}_00002,chain\n" for name in bins))
+    (folder / "classes.csv").write_text("class,carbon_group\nchain,diatom")
     (folder / "metadata.csv").write_text("pid,ml_analyzed\n" + "".join(f"{name},4.4\n" for name in bins))
 
 

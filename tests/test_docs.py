@@ -58,6 +58,11 @@ def folder(tiny, tmp_path_factory):
         yield folder
 
 
+def has_r():
+    loading = ["Rscript", "-e", "library(jsonlite); library(nanoparquet)"]
+    return shutil.which("Rscript") and not subprocess.run(loading, capture_output=True).returncode
+
+
 def follow(page, capsys):
     app = load_app()
     for language, text in examples(page):
@@ -67,7 +72,7 @@ def follow(page, capsys):
         elif language == "sql":
             assert len(planktonray.sql("s", text)), text
         elif language == "r":
-            assert not shutil.which("Rscript") or b"chain" in subprocess.check_output(["Rscript", "-e", text])
+            assert not has_r() or b"chain" in subprocess.check_output(["Rscript", "-e", text])
         elif language.startswith("csv"):
             Path(language.split()[1]).write_text(text)
         elif PARSED_ONLY.search(text):

@@ -209,6 +209,7 @@ def test_annotation_tables_give_only_what_a_person_has_said(tmp_path):
     assert read("file_name,class_name", f"{BIN}_00001.png,a") == first
     assert read("image_id,class,score,verified,label", f"{BIN}_00001,b,0.3,false,a") == first
     assert read("image_id,class,probability,verified", f"{BIN}_00001,a,1,true", f"{BIN}_00002,a,0.9,false") == first
+    assert read("image_id,label,confidence,verified", f"{BIN}_00001,a,1,true", f"{BIN}_00002,a,0.9,false") == first
     with pytest.raises(InputError, match="may be predictions"):
         read("file_name,class_name,score", f"{BIN}_00001.png,a,0.9")
 

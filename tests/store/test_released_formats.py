@@ -36,7 +36,8 @@ def test_a_released_store_opens_whole_and_takes_new_work(number, tmp_path):
         assert [{key: row[key] for key in old} for row, old in zip(views[view], saved, strict=True)] == saved, view
 
     opened = Store(store)
-    for name in (manifest := opened.manifest()).banks:
+    manifest = opened.manifest()
+    for name in {row["bank"] for row in views["all_scores"]} | {manifest.current_bank}:
         stored = planktonray.sql(store, f"FROM all_scores WHERE bank = '{name}'")
         scores = predict_stored(opened, manifest, name, load_bank(opened, manifest, name), stored)[1].margins
         assert len(scores) == 12 and scores == pytest.approx(stored["score"].to_numpy(), rel=0.01, abs=0.02)

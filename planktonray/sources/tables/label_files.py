@@ -26,6 +26,7 @@ _COLUMNS = {
     "bin_id": ["bin", "sample_name", "sample", "sample_id"],
     "roi_number": ["roi", "roi_num", "target"],
     "said": ["label", *_SAID],
+    "predicted": _CLASSES,
     "is_manual": ["manual"],
     "verified": ["validated", "is_validated", "reviewed"],
     "score": [
@@ -117,8 +118,9 @@ def _table(location: str) -> Labels:
 def _by_a_person(table: Table) -> list[bool | None]:
     if "is_manual" in table.columns:
         return table.flags("is_manual")
-    # With no scores beside it, a person's label that is not verified merely lacks a second look.
-    if "verified" in table.columns and ("score" in table.columns or "said" not in table.columns):
+    # Scores belong to the label, unless there is a column of predicted classes for them to belong to.
+    may_be_predicted = "said" not in table.columns or ("score" in table.columns and "predicted" not in table.columns)
+    if "verified" in table.columns and may_be_predicted:
         return table.flags("verified")
     if "score" in table.columns and "said" not in table.columns:
         raise InputError(

@@ -78,7 +78,7 @@ def test_label_map_and_watch_list(saved):
 
 def test_label_tables(saved):
     text = f"image_id,label\nhttps://x.example/d/{BIN}_7.png,'=1+1\n{BIN}_00008,\n"
-    assert read_labels(saved(text)) == {f"{BIN}_00007": "=1+1"}
+    assert read_labels(saved(text))[0] == {f"{BIN}_00007": "=1+1"}
     with pytest.raises(InputError, match="both a and b"):
         read_labels(saved(f"image_id,label\n{BIN}_1,a\n{BIN}_1,b\n"))
 
@@ -89,7 +89,7 @@ def test_only_validated_ecotaxa_rows_are_labels(tmp_path, encoding):
     lines += [f'"{BIN}_00001"\t"validated"\t"Müller"', f"{BIN}_00002\tpredicted\tother"]
     with zipfile.ZipFile(tmp_path / "export.zip", "w") as out:
         out.writestr("a/ecotaxa_export.tsv", "\n".join(lines).encode(encoding))
-    assert read_labels(str(tmp_path / "export.zip")) == {f"{BIN}_00001": "Müller"}
+    assert read_labels(str(tmp_path / "export.zip"))[0] == {f"{BIN}_00001": "Müller"}
 
 
 def test_manual_files_give_manual_labels_without_the_default_class(tmp_path):
@@ -100,12 +100,12 @@ def test_manual_files_give_manual_labels_without_the_default_class(tmp_path):
         "default_class_original": "other",
     }
     savemat(tmp_path / f"{BIN}.mat", content)
-    assert read_labels(str(tmp_path)) == {f"{BIN}_00003": "Ditylum"}
+    assert read_labels(str(tmp_path))[0] == {f"{BIN}_00003": "Ditylum"}
 
 
 @needs_data
 def test_real_manual_files():
-    labels = read_labels(str(DATA / "ifcb-products"))
+    labels, _ = read_labels(str(DATA / "ifcb-products"))
     assert [labels.pop(f"D20220522T003051_IFCB134_0000{n}") for n in (2, 3)] == ["Mesodinium_rubrum"] * 2
     assert list(labels.values()) == ["Strombidium_like"] * 2
 
