@@ -147,4 +147,4 @@ def _counts(db: Database, manifest: Manifest, stale: Collection[File]) -> tuple[
 def _populations(db: Database, manifest: Manifest, year: int) -> list[File]:
     counts = db.scan("counts", [file for file in manifest.select("counts", manifest.current_bank) if file.year])
     rows = daily_sql(manifest, db.stored(manifest, "bins"), counts, db.stored(manifest, "corrections"), year)
-    return db.store.write("populations", [db.table(f"FROM {rows} ORDER BY ALL", "populations")], year=year)
+    return db.store.write("populations", [db.table(f"FROM {rows}", "populations")], year=year)
