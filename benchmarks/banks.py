@@ -1,6 +1,8 @@
-"""The speed and memory of training and scoring: python -m benchmarks.banks"""
+"""The speed and memory of training and scoring: python -m benchmarks.banks [svm_scoring|training|rescoring]..."""
 
-import json
+import shutil
+import subprocess
+import sys
 import tempfile
 import timeit
 from pathlib import Path
@@ -9,13 +11,13 @@ import numpy as np
 from sklearn.svm import OneClassSVM
 from threadpoolctl import threadpool_limits
 
-import planktonray
-from benchmarks.common import repeat_real_bins, show, timed
+from benchmarks.common import show, timed
+from benchmarks.releases import releases
 from benchmarks.stores import vector_store
 from planktonray.detectors.kinds.one_class import SVM
 
 
-def svm_scoring(classes=22, each=120):
+def svm_scoring(folder, classes=22, each=120):
     random = np.random.default_rng(0)
     spreads = 8 / np.arange(1, 51) ** 0.5  # as after PCA
     groups = [(random.normal(size=50) + random.normal(size=(each, 50))) * spreads for _ in range(classes)]
@@ -32,26 +34,35 @@ def svm_scoring(classes=22, each=120):
     print(f"largest difference {np.abs(loop() - ours(x)).max():.1e}")
 
 
-def main(folder):
-    svm_scoring()
+def training(folder):
     rows = []
     for labels in (10_000, 100_000, 1_000_000):
         vector_store(store := folder / str(labels), labels)
         run = timed("train", "--store", store)
         rows.append([labels, run.seconds, run.driver_mb, run.largest_mb])
+        shutil.rmtree(store)
     show(
         "`train`, whole command, 100 classes", ["labelled vectors", "seconds", "driver MB", "largest process MB"], rows
     )
-    scoring = labels / timed("score", "--store", store).seconds
-    extraction = timed("extract", "--store", folder / "bins", repeat_real_bins(folder / "raw", 6000), "--json")
-    warm = json.loads(extraction.output)
-    rate = warm["images"] * warm["actors"] / warm["seconds"]["model"]
-    print(f"\n`score` command: {scoring:,.0f} images/s, {scoring / rate:.0f}x warm extraction ({rate:.0f} images/s)")
-    (image_id,) = planktonray.sql(store, "SELECT image_id FROM scores LIMIT 1")["image_id"].to_pylist()
-    run = timed("similar", "--store", store, image_id)
-    print(f"`similar` over {labels:,} vectors: {run.seconds:.1f} s, largest process {run.largest_mb:.0f} MB")
+
+
+def rescoring(folder, images=2_000_000):
+    """Each release writes its own store. Ours also reads sizes, and adjusts the classes to each day."""
+    rows = []
+    for release in releases(folder):
+        store, given = release.store("rescoring"), ", labelled=160_000" if release.name == "now" else ""
+        making = f"from benchmarks.stores import vector_store; vector_store({str(store)!r}, {images}{given})"
+        subprocess.run([sys.executable, "-c", making], cwd=release.code, check=True)
+        for each in (200, 1000):
+            timed("train", "--store", store, "--max-per-class", each, prefix=("env", "-C", release.code))
+            run = timed("score", "--store", store, prefix=("env", "-C", release.code))
+            rows.append([release.name, 100 * each, images / run.seconds, run.largest_mb])
+        shutil.rmtree(store)
+    header = ["release", "training images", "images/s", "largest process MB"]
+    show(f"`score`, whole command, {images:,} vectors, 100 classes", header, rows, ".0f")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+        for part in sys.argv[1:] or ("svm_scoring", "training", "rescoring"):
+            globals()[part](Path(scratch))

@@ -39,6 +39,6 @@ def releases(work):
     earlier = work / "1ec8b4b"
     if not earlier.exists():
         earlier.mkdir(parents=True)
-        files = subprocess.check_output(["git", "archive", "1ec8b4b", "planktonray"], cwd=ROOT)
+        files = subprocess.check_output(["git", "archive", "1ec8b4b", "planktonray", "benchmarks"], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", earlier], input=files, check=True)
     return Release("1ec8b4b", earlier, work), Release("now", ROOT, work)

@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from planktonray.features.encoders.interface import rounded
+from planktonray.pipeline.vectors import vector_column
 from planktonray.store.manifest import BankRecord, FeatureSet, GroupingRecord
 from planktonray.store.schemas import SCHEMAS, rows_to_table
 from planktonray.store.storage import Store, new_id
@@ -47,8 +49,8 @@ def extended(shared, **columns):
     return shared
 
 
-def vector_store(folder, images, classes=100, years=1, each=500):
-    """Random vectors around class means. All are archive images, and all are labelled."""
+def vector_store(folder, images, classes=100, years=1, each=500, labelled=None):
+    """Random vectors around class means. All are archive images, and all are labelled, or only the first so many."""
     random = np.random.default_rng(0)
     means, noise = (
         random.normal(0, 0.3, (classes, WIDTH)).astype(np.float32),
@@ -58,10 +60,11 @@ def vector_store(folder, images, classes=100, years=1, each=500):
         labels = []
         for bins, shared in parts(images // each, each, years, 20_000 // each):
             y = random.integers(classes, size=len(shared))
-            x = (means[y] + 0.7 * sum(noise[random.integers(len(noise), size=len(y))] for _ in range(2))).astype(
-                np.float16
-            )
-            vector = pa.FixedSizeListArray.from_arrays(x.ravel(), WIDTH)
+            x = means[y] + 0.7 * sum(noise[random.integers(len(noise), size=len(y))] for _ in range(2))
+            x, (width, height) = rounded(x), random.integers(30, 200, (2, len(y)), np.int32)
+            facts = extended(shared, roi=pa.scalar(1, pa.int32()), width=width, height=height, source="")
+            writer.append("images", facts, year=bins["year"][0].as_py(), raw=True)
+            vector = vector_column(x, is_rounded=True)
             rows = extended(
                 shared, feature_set="compact", archive=True, digest=pa.scalar(None, pa.string()), vector=vector
             )
@@ -76,7 +79,7 @@ def vector_store(folder, images, classes=100, years=1, each=500):
                     recorded=shared["time"].combine_chunks(),
                 )
             )
-        writer.append("label_imports", pa.concat_tables(labels).select(SCHEMAS["label_imports"].names))
+        writer.append("label_imports", pa.concat_tables(labels)[:labelled].select(SCHEMAS["label_imports"].names))
         writer.update(feature_sets={"compact": FeatureSet("generated", WIDTH)})
 
 

@@ -13,6 +13,7 @@ from planktonray.features.encoders.compact import CompactEncoder
 from planktonray.features.recipes import RECIPES
 from planktonray.features.vit.backbone import load_backbone
 from planktonray.pipeline.feature_sets import encoder_factory
+from planktonray.pipeline.vectors import vector_column
 from planktonray.store.manifest import FeatureSet
 from planktonray.store.schemas import SCHEMAS, rows_to_table
 from planktonray.store.storage import Store, new_id
@@ -78,7 +79,7 @@ def write_days(folder, instrument, days, first=0):
 def _write(writer, held, year):
     shared, x, sizes = zip(*held, strict=True)
     shared, (width, height) = pa.concat_tables(shared), np.concatenate(sizes).astype(np.int32).T
-    vector = pa.FixedSizeListArray.from_arrays(np.concatenate(x, dtype=np.float16).ravel(), WIDTH)
+    vector = vector_column(np.concatenate(x), is_rounded=False)
     rows = extended(shared, feature_set="compact", archive=True, digest=pa.scalar(None, pa.string()), vector=vector)
     writer.append("features", rows, owner="compact", year=year, part=new_id(), raw=True)
     rows = extended(shared, roi=pa.scalar(1, pa.int32()), width=width, height=height, source="")

@@ -55,7 +55,7 @@ class Bank:
         return replace(self, calibration=fit_calibration(terms, split.val.y[rows], np.bincount(split.train.y)))
 
     def _evidence(self, terms: Array, sizes: Array) -> Array:
-        own = (terms / self.model.units).astype(np.float32)
+        own = np.divide(terms, self.model.units, dtype=np.float32)
         return np.concatenate([own, self.sizes.log_likelihoods(sizes)[None]]) if self.sizes else own
 
     def to_bytes(self) -> bytes:

@@ -44,7 +44,7 @@ class Model:
 
     def terms(self, x: Array) -> Array:
         """(terms, images, classes). The first term is the score."""
-        batches = (x[start : start + _BATCH].astype(np.float32) for start in range(0, len(x), _BATCH))
+        batches = (x[start : start + _BATCH].astype(np.float32, copy=False) for start in range(0, len(x), _BATCH))
         parts = [np.array(self._scorer(batch), copy=None, ndmin=3) for batch in batches]
         return np.concatenate(parts or [np.empty((1, 0, len(self.classes)), np.float32)], 1)
 

@@ -88,14 +88,16 @@ def serving(store: Store, settings: Serving) -> Iterator[str]:
         raise InputError(
             f"Cannot listen on port {settings.port}: {error.strerror}. Choose another with --port."
         ) from None
-    for work in (lambda: _serve(server), state.keep_committing, lambda: _prepare(state)):
+    for work in (lambda: _serve(server), state.keep_committing):
         threading.Thread(target=work, daemon=True).start()
+    (preparing := threading.Thread(target=_prepare, args=(state,), daemon=True)).start()
     try:
         yield f"http://127.0.0.1:{server.effective_port}/?token={quote(token)}"
     finally:
         server.close()
         jobs.stop()
         state.close()
+        preparing.join()  # Python must not exit under a running query
 
 
 def _serve(server: Any) -> None:

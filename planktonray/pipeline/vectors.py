@@ -23,6 +23,12 @@ def matrix(rows: pa.Table) -> Array:
     return column.flatten().to_numpy().reshape(len(column), column.type.list_size)
 
 
+def vector_column(vectors: Array, is_rounded: bool) -> pa.Array:
+    """Rounded vectors go through a dictionary, which Arrow reads five times faster into float32 than into float16."""
+    values = vectors.astype(np.float32 if is_rounded else np.float16, copy=False)
+    return pa.FixedSizeListArray.from_arrays(values.ravel(), vectors.shape[1])
+
+
 def time_in(name: str) -> datetime | None:
     """The time under which the rows of a raw bin are filed, from its id or one of its ROI ids."""
     found = parse_name(name).bin

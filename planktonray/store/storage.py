@@ -293,11 +293,9 @@ def _link_new(source: str, target: str) -> None:
 
 
 def _rounded(rows: pa.Table) -> list[str]:
-    """The path of the vectors' values, if they are few enough for a dictionary to halve them."""
-    if "vector" not in rows.column_names:
-        return []
-    sample = rows["vector"][:16].combine_chunks().flatten().view(pa.uint16())
-    return ["vector.list.element"] if len(sample.unique()) <= min(300, len(sample) // 4) else []
+    """The path of the vectors' values, if a dictionary is to hold them: see `vector_column`."""
+    is_rounded = "vector" in rows.column_names and rows["vector"].type.value_type == pa.float32()
+    return ["vector.list.element"] if is_rounded else []
 
 
 def _path(table: str, suffix: str, keys: dict[str, Any]) -> str:

@@ -12,8 +12,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import OneClassSVM
 
+from planktonray.arrays import unit_rows
+from planktonray.detectors import kernel
 from planktonray.detectors.bank import Bank, set_thresholds
-from planktonray.detectors.kinds import ridge
 from planktonray.detectors.measuring.metrics import Cell, auroc, measure, wilson
 from planktonray.detectors.measuring.trials import Outcome, Trial, run_trial, with_folds
 from planktonray.detectors.model import fit_models
@@ -121,11 +122,22 @@ def test_the_stated_share_is_accepted_and_a_loose_class_does_not_absorb_novelty(
     assert (bank.predict(novel, unsized(novel)).margins < 0).mean() > 0.8
 
 
-def test_landmarks_stand_in_for_a_large_training_set(monkeypatch):
-    sample = blobs((400, 400, 10))
-    exact = fit(sample).model.scores(sample.x)
-    monkeypatch.setattr(ridge, "LANDMARKS", 200)
-    assert np.abs(fit(sample).model.scores(sample.x) - exact).mean() < 0.05
+def test_learned_landmarks_follow_classes_of_several_forms_as_well_as_all_images_do(monkeypatch):
+    """Each class has two opposite forms, so no class mean tells them apart."""
+    random = np.random.default_rng(0)
+    forms, y = random.normal(size=(4, 24)), random.choice(4, 3000, p=[0.6, 0.3, 0.07, 0.03])
+    z = unit_rows(forms[y] * random.choice([-1, 1], (len(y), 1)) + 1.2 * random.normal(size=(len(y), 24)))
+
+    def fitted():
+        arrays = kernel.fit_regression(z[:2000], y[:2000], 0)
+        return len(arrays["landmarks"]), (kernel.regress(arrays, z[2000:]).argmax(1) == y[2000:]).mean()
+
+    count, exact = fitted()
+    monkeypatch.setattr(kernel, "EXACT_UP_TO", 1000)
+    monkeypatch.setattr(kernel, "_FEWEST_LANDMARKS", 40)
+    few, learned = fitted()
+    assert (count, few) == (2000, 40) and learned > exact - 0.01 > 0.85
+    assert fitted() == (few, learned)
 
 
 @pytest.mark.parametrize("detector", ["ridge", "ocsvm"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pkgutil import resolve_name
 from typing import Any, Protocol
 
@@ -46,15 +47,22 @@ def build_encoder(
 
 
 class Rounded:
-    """To 255 values, finest near 0, which Parquet's dictionary encoding stores in a byte each."""
-
     def __init__(self, encoder: Encoder) -> None:
         self.encoder, self.fingerprint = encoder, encoder.fingerprint
-        halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
-        finite = np.isfinite(halves)
-        levels = np.rint(np.arcsinh(np.where(finite, halves, 0).astype(float) / _KNEE) * _LEVELS_PER_UNIT)
-        values = _KNEE * np.sinh(levels / _LEVELS_PER_UNIT) + 0.0  # which makes -0 the same as 0
-        self.table = np.where(finite, values.clip(-6e4, 6e4), np.nan).astype(np.float16).astype(np.float32)
 
     def encode(self, images: Sequence[Pixels]) -> Array:
-        return self.table[self.encoder.encode(images).astype(np.float16).view(np.uint16)]
+        return rounded(self.encoder.encode(images))
+
+
+def rounded(vectors: Array) -> Array:
+    """To 255 values, finest near 0, which Parquet's dictionary encoding stores in a byte each."""
+    return _rounding_table()[vectors.astype(np.float16).view(np.uint16)]
+
+
+@cache
+def _rounding_table() -> Array:
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    finite = np.isfinite(halves)
+    levels = np.rint(np.arcsinh(np.where(finite, halves, 0).astype(float) / _KNEE) * _LEVELS_PER_UNIT)
+    values = _KNEE * np.sinh(levels / _LEVELS_PER_UNIT) + 0.0  # which makes -0 the same as 0
+    return np.where(finite, values.clip(-6e4, 6e4), np.nan).astype(np.float16).astype(np.float32)

@@ -20,6 +20,7 @@ from planktonray.pipeline.extract.reading import Rows, join_rows, read_batches
 from planktonray.pipeline.extract.shards import Shard, ShardResult
 from planktonray.pipeline.extract.sizes import write_sizes
 from planktonray.pipeline.feature_sets import EncoderFactory
+from planktonray.pipeline.vectors import vector_column
 from planktonray.pipeline.visibility import require_visible
 from planktonray.records import Array, Pixels
 from planktonray.sources.web.client import limit_connections
@@ -40,6 +41,7 @@ class Extractor:
         limit_connections(connections)
         pa.set_cpu_count(slot.threads or pa.cpu_count())
         self.store, self.name, self.measures = store, factory.name, measures
+        self.is_rounded = bool(factory.parameters.get("rounded"))
         self.encoder = factory.build(device_for(slot.gpus))
         self.batch_size = min(16384 if slot.gpus else 1024, 2**26 // (recipe_of(self.name).width or 1))
         self.done = 0
@@ -81,7 +83,7 @@ class Extractor:
         if not len(vectors):
             return files
         table = rows.features.append_column("feature_set", pa.repeat(self.name, len(vectors)))
-        table = table.append_column("vector", pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1]))
+        table = table.append_column("vector", vector_column(vectors, self.is_rounded))
         for year, features in by_year(table.select(SCHEMAS["features"].names)):
             part = new_id() if pc.any(features["archive"]).as_py() else ""  # only archive images are scored
             files += self.store.write("features", [features], year=year, raw=raw, owner=self.name, part=part)
