@@ -18,6 +18,11 @@ UNCLASSIFIED = "unclassified"  # means "nobody looked", so it is never a class
 CARBON_GROUPS = ("diatom", "other protist", "not living")
 
 
+def class_key(name: str) -> str:
+    """Spellings with the same key are one class."""
+    return name.lower().replace("_", " ")
+
+
 @dataclass(frozen=True)
 class Reject:
     """Something that was not read or not used, and why."""

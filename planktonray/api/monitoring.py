@@ -20,7 +20,7 @@ from planktonray.pipeline.alerts.notes import note_on
 from planktonray.pipeline.alerts.predictions import prediction_alerts
 from planktonray.pipeline.alerts.rows import Alert
 from planktonray.pipeline.alerts.stage import Rules, alerts_are_current, daily, rate_rows, update_alerts
-from planktonray.pipeline.alerts.watch import unmonitored
+from planktonray.pipeline.alerts.watch import limit_texts, unmonitored, watch_list
 from planktonray.pipeline.alerts.webhook import post_news, webhook_url
 from planktonray.pipeline.banks import find_bank
 from planktonray.pipeline.discovery.newcomers import compared_set
@@ -147,6 +147,9 @@ def use_rules(
     rules = rules if watch is None else replace(rules, watch=list(map(asdict, read_watch_list(absolute(watch)))))
     if rules != before:
         writer.keep_option("alerts", asdict(rules))
+    if rules.watch != before.watch:
+        watched = (f"{own[0].taxon} ({'; '.join(limit_texts(own))})" for own in watch_list(writer.manifest).values())
+        log.info(f"Watching {', '.join(watched) or 'no class'}.")
 
 
 def _rate_rule(rules: Rules, rule: str | None, limit: float | None, budget: float | None) -> Rules:

@@ -5,10 +5,12 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
+from planktonray.errors import require
 from planktonray.records import Location
 from planktonray.store import maintenance
 from planktonray.store.inbox import read_actions
 from planktonray.store.manifest import Manifest
+from planktonray.store.schemas import SCHEMAS
 from planktonray.store.sql import query
 from planktonray.store.sql.status import Status, summarise
 from planktonray.store.storage import Store
@@ -48,7 +50,15 @@ def reading(store: Location) -> Iterator[tuple[Store, Manifest]]:
 def files(store: Location, table: str, owner: str | None = None) -> list[str]:
     """The committed Parquet files of a table, or of one feature set or bank in it, for other tools to open."""
     opened = Store(store)
-    return [opened.url(file) for file in opened.manifest().select(table, owner)]
+    manifest = opened.manifest()
+    found = manifest.select(table, owner)
+    checks = {
+        f"There is no table {table}. See docs/store.md.": table in SCHEMAS,
+        f"There is no bank or feature set {owner}.": not owner or owner in manifest.banks | manifest.feature_sets,
+    }
+    if not found:
+        require(checks)
+    return list(map(opened.url, found))
 
 
 def verify(store: Location, *, quick: bool = False) -> list[str]:

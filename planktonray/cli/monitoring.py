@@ -75,7 +75,7 @@ def alerts(
         )
         new = found.new
         for taxon in found.unmonitored:
-            log.warning(f"{taxon} is on the watch list and is not monitored, since the bank has no such class.")
+            log.warning(f"{taxon} is on the watch list and is not monitored, but for verdicts: the bank lacks it.")
     else:
         raise typer.BadParameter("Give --store or --counts.")
     raise typer.Exit(EXIT_NEW_ALERT if fail_on_new and new else 0)

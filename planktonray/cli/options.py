@@ -70,7 +70,7 @@ RefitProjection = Annotated[
 Unknown = Annotated[str, Option(metavar="CLASS,...", help="Withhold these classes from everything that is fitted.")]
 Bank = Annotated[str | None, Option(metavar="NAME", help="Default: the current bank.")]
 Watch = Annotated[
-    str | None, Option(metavar="FILE", help="A table `class,per_ml` of limits, or of levels. The store keeps it.")
+    str | None, Option(metavar="FILE", help="A table of limits, such as `class,cells_per_l`. The store keeps it.")
 ]
 FailOnNew = Annotated[bool, Option("--fail-on-new", help="Exit with code 4 if there is a new alert episode.")]
 ConfirmRemoval = Annotated[

@@ -13,6 +13,7 @@ from planktonray import defaults
 from planktonray.cli import options as o
 from planktonray.cli.app import EXIT_INPUTS_FAILED, command, exit_if_failed, named
 from planktonray.log import log
+from planktonray.phrases import counted
 
 
 @command
@@ -47,7 +48,7 @@ def label(
     names: dict[int | str, str] = {text.partition("=")[0]: text.partition("=")[2] for text in group or ()}
     results = planktonray.label(store, sources) if sources else [planktonray.name_groups(store, names)]
     for source, done in zip(sources or ["By group"], results, strict=False):
-        print(f"{source}: {done.read:,} labels, of which {done.changed:,} are new or changed.{named(done)}")
+        print(f"{source}: {counted(done.read, 'label')}, of which {done.changed:,} are new or changed.{named(done)}")
     exit_if_failed([reject for done in results for reject in done.failed], listed=False)
 
 
@@ -58,7 +59,7 @@ def metadata(
     """Import corrected times and volumes, skip flags, sites and what each sample is."""
     done = planktonray.metadata(store, table)
     waiting = f"{done.waiting:,} are not in the store yet"
-    print(f"{done.read:,} bins, of which {done.changed:,} changed and {waiting}.{named(done)}")
+    print(f"{counted(done.read, 'bin')}, of which {done.changed:,} changed and {waiting}.{named(done)}")
 
 
 @command
@@ -109,7 +110,9 @@ def export(
         print("\n".join(planktonray.export_tables(store, output, views=view or (), form=file_format)))
         return
     done = planktonray.export(store, form, output, select=sql, bank=bank, archives=archives or ())
-    print(f"Wrote {done.written:,} {'bins' if form == 'h5' else 'images'} to {output}.")
+    print(f"Wrote {counted(done.written, 'bin' if form == 'h5' else 'image')} to {output}.")
+    if form == "h5" and not done.written:
+        print("Only scored images from raw bins have _class.h5 files.")
     if done.unread:
         log.error(f"{len(done.unread):,} images could not be read, such as {done.unread[0]}.")
         log.error("If their source has moved, give its new place with --archive.")

@@ -12,6 +12,7 @@ from planktonray import defaults
 from planktonray.cli import options as o
 from planktonray.cli.app import command
 from planktonray.errors import REPAIR_ADVICE
+from planktonray.phrases import counted
 
 _SOUND = "Every file matches the manifest."
 
@@ -34,11 +35,13 @@ def sql(
 
     if form == "parquet" and not output:
         raise typer.BadParameter("Parquet needs --output.")
+    suffix = PurePath(output or "").suffix[1:].lower()
+    if suffix in ("xlsx", "xls", "ods"):
+        raise typer.BadParameter("Workbooks are not written. A spreadsheet opens a .csv file.")
     with planktonray.sql_stream(store, sys.stdin.read() if select == "-" else select) as batches:
         if not output:
             write_result(batches, form or "table", sys.stdout.buffer)
             return
-        suffix = PurePath(output).suffix[1:].lower()
         with replacing(output) as file:
             write_result(batches, form or (suffix if suffix in FORMATS else "csv"), file)
 
@@ -67,7 +70,7 @@ def verify(
         print("\n".join([*problems, REPAIR_ADVICE] if problems else [_SOUND]))
         raise typer.Exit(bool(problems))
     done = planktonray.repair(store, quick=quick)
-    closing = f"Dropped {len(done.dropped):,} files. `planktonray run` makes again what it can."
+    closing = f"Dropped {counted(len(done.dropped), 'file')}. `planktonray run` makes again what it can."
     print("\n".join([*done.dropped, closing, *done.lost] if done.dropped else [_SOUND]))
 
 

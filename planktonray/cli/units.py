@@ -35,8 +35,11 @@ def scale(
     from planktonray.outputs.results import format_table
 
     scales = planktonray.set_scale(store, px_per_um, instruments=instruments or (), since=since, until=until)
-    rows = ([one["instrument"] or "all", one["since"], one["until"], one["px_per_um"]] for one in scales)
-    print(format_table(["instrument", "from", "before", "px_per_um"], rows))
+    rows = (
+        [one["instrument"] or "all", one["since"], one["until"], one["px_per_um"], 1 / one["px_per_um"]]
+        for one in scales
+    )
+    print(format_table(["instrument", "from", "before", "px_per_um", "um_per_px"], rows, ".4g"))
 
 
 @command

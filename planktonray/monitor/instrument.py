@@ -31,7 +31,7 @@ _MEASURES = {
 def instrument_changes(before: Sequence[InstrumentState], during: Sequence[InstrumentState]) -> str:
     """Both are oldest first."""
     if not before or not during:
-        return "No raw bins to compare."
+        return f"No {'earlier ' if during else ''}raw bins to compare."
     changes = []
     if swapped := sorted({state.instrument for state in during} - {before[0].instrument}):
         changes.append(f"instrument {before[0].instrument} to {' and '.join(swapped)}")

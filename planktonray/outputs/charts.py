@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
 
 import numpy as np
 import pyarrow.compute as pc
@@ -34,6 +35,7 @@ class Series:
     """One site's classes over time."""
 
     site: str | None
+    span: tuple[date, date]  # of its sampling, so that all its charts have one axis
     measure: str
     days: Array
     step: int  # days that a point stands for
@@ -85,15 +87,20 @@ def read_series(db: Database, site: Row, measure: str, only: str | None = None) 
     values[pc.index_in(rows["class"], names).to_numpy(), column] = rows["value"].to_numpy()
     np.maximum.at(ml, column, rows["ml"].fill_null(0).to_numpy())
     return Series(
-        site["site"], measure, days, 7 if weekly else 1, ml, dict(zip(names.to_pylist(), values, strict=True))
+        site["site"],
+        (site["first"], site["last"]),
+        measure,
+        days,
+        7 if weekly else 1,
+        ml,
+        dict(zip(names.to_pylist(), values, strict=True)),
     )
 
 
 def overview(series: Series, colours: Mapping[str, str], episodes: Sequence[Alert]) -> Row:
     """The most abundant classes, stacked."""
-    ranked = sorted(
-        series.values.keys() - {ANOMALY}, key=lambda name: (-series.values[name] @ (series.ml + 1e-9), name)
-    )
+    present = (name for name, values in series.values.items() if name != ANOMALY and values.any())
+    ranked = sorted(present, key=lambda name: (-series.values[name] @ (series.ml + 1e-9), name))
     lines = [_line(series, name, colours) for name in ranked[: len(_COLOURS)]]
     if others := ranked[len(_COLOURS) :]:
         total = np.sum([series.values[name] for name in others], 0)
@@ -144,6 +151,7 @@ def _chart(series: Series, lines: list[Row], episodes: Sequence[Alert]) -> Row:
     ]
     return {
         "site": series.site,
+        "span": list(map(str, series.span)),
         "unit": MEASURES[series.measure] + (", by week" if series.step > 1 else ""),
         "percent": series.measure == "fraction",
         "step": series.step,

@@ -70,6 +70,7 @@ def sheets_for(db: Database, manifest: Manifest, bank: str, episodes: Sequence[A
     vectors = space.transform(scored_vectors(db.store, manifest, bank, every.rename_columns({"time_min": "time"})))
     position = {image_id: index for index, image_id in enumerate(every["image_id"].to_pylist())}
     exemplars, sheets = unit_rows(space.vectors), dict[str, list[Sheet]]()
+    about = {one["alert_id"]: one["class"] for one in episodes if one["class"] in record.classes}
     for alert_id, rows in chosen.items():
         ids, classes = rows["image_id"].to_pylist(), rows["nearest_class"].to_pylist()
         own = vectors[[position[image_id] for image_id in ids]]
@@ -77,6 +78,7 @@ def sheets_for(db: Database, manifest: Manifest, bank: str, episodes: Sequence[A
         for group in filter(len, groups):
             closeness = exemplars @ unit_rows(own[group]).mean(0)
             votes = Counter(filter(None, (classes[index] for index in group)))
+            votes = Counter([about[alert_id]]) if alert_id in about else votes
             nearest = record.classes.index(votes.most_common(1)[0][0]) if votes else space.classes[closeness.argmax()]
             best = [index for index in np.argsort(-closeness) if space.classes[index] == nearest][:_EXEMPLARS]
             sheet = Sheet(

@@ -1,4 +1,4 @@
-"""Each image's classes in order of their scores."""
+"""Each image's classes, the likeliest first."""
 
 from collections.abc import Iterator
 
@@ -42,11 +42,11 @@ def rankings(store: Store, manifest: Manifest, name: str, selection: pa.RecordBa
             if not found.all():
                 lacking = part.filter(~found)
                 log.warning(f"{len(lacking):,} images have no {feature_set} vector, such as {lacking[0]}.")
-            part, scores = part.filter(found), prediction.class_scores
-            order = np.argsort(-scores, 1, kind="stable")[:, :top]
+            part, scores, logs = part.filter(found), prediction.class_scores, prediction.log_probabilities
+            likelihood = scores if logs is None or value == "posterior" else logs
+            order = np.argsort(-likelihood, 1, kind="stable")[:, :top]
             rows, ranks = np.indices(order.shape).reshape(2, -1)
             classes = pa.array(model.classes).take(order.ravel())
-            logs = prediction.log_probabilities
             chances = pa.nulls(len(rows), pa.float32()) if logs is None else np.exp(logs[rows, order.ravel()])
             columns = [part.take(rows), ranks + 1, classes, chances, scores[rows, order.ravel()]]
             yield pa.record_batch(columns, schema=schema)

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from planktonray.phrases import counted
 from planktonray.store.sql.status import Status
 
 if TYPE_CHECKING:
@@ -45,7 +46,8 @@ def status_text(status: Status) -> str:
             for name, bank in status["banks"].items()
         ),
         *(
-            f"Mismatch  {one['class']}: on {one['days']:,} days it won {one['images']:,} images that {one['reason']}"
+            f"Mismatch  {one['class']}: on {counted(one['days'], 'day')} it won {one['images']:,} images "
+            f"that {one['reason']}"
             for one in status["mismatches"]
         ),
         f"Alerts    {status['alerts']:,}",

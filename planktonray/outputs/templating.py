@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from planktonray.errors import InputError
 from planktonray.outputs.charts import KIND_COLOURS
-from planktonray.phrases import EPISODE_TITLES, amount
+from planktonray.phrases import EPISODE_TITLES, amount, counted
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -29,7 +29,7 @@ def environment(*further_packages: str) -> "Environment":
         "amount": amount,
         "percent": lambda value: f"{value:.1%}" if 0 < value < 0.1 else f"{value:.0%}",
     }
-    templates.filters |= {name: _blank_if_none(form) for name, form in forms.items()}
+    templates.filters |= {name: _blank_if_none(form) for name, form in forms.items()} | {"counted": counted}
     templates.globals |= {"titles": EPISODE_TITLES, "kind_colours": KIND_COLOURS}
     return templates
 

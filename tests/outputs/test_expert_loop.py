@@ -129,3 +129,12 @@ def test_a_day_of_very_little_water_does_not_set_a_charts_scale(site, store, pag
     planktonray.metadata(store, table(tmp_path / "volumes.csv", "pid,ml_analyzed", f"{site.bins[2]},0.01"))
     page.goto(f"file://{planktonray.report(store, tmp_path / 'report.html')}")
     assert 4 < page.evaluate("document.querySelector('.chart').layout.yaxis.range[1]") < 6
+
+
+def test_lone_days_years_apart_show_on_one_axis(site, store, page, tmp_path):
+    planktonray.metadata(store, table(tmp_path / "times.csv", "pid,sample_time", f"{site.bins[0]},2012-06-01"))
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(f"file://{planktonray.report(store, tmp_path / 'report.html')}")
+    ranges = page.eval_on_selector_all("section > .chart", "all => all.map((chart) => chart.layout.xaxis.range)")
+    _, start, _, end = page.evaluate("document.querySelector('.chart').data[0].x.slice(0, 4)")
+    assert len(ranges) == 2 and ranges[0] == ranges[1] and end - start > 30 * 86_400_000

@@ -131,3 +131,21 @@ def test_a_swapped_instrument_continues_its_site(lab, tmp_path):
     ]
     assert rows(lab.store, "SELECT site, count(DISTINCT day) FROM populations GROUP BY ALL") == [("pier", 4)]
     assert len(planktonray.audit(lab.store, site="Pier", size=20)) == 20
+
+
+def test_a_class_is_the_same_in_any_case_and_with_spaces(site, store, tmp_path, caplog):
+    said = (f"{site.bins[0]}_0000{n},Long_spine" for n in (1, 2))
+    planktonray.label(store, table(tmp_path / "said.csv", "image_id,label", *said))
+    planktonray.set_classes(store, table(tmp_path / "c.csv", *CLASSES, "long spine;diatom;", "chian;diatom;"))
+    joined = rows(store, "SELECT DISTINCT class FROM populations JOIN classes USING (class) ORDER BY ALL")
+    assert joined == [("Long_spine",), ("centric",), ("chain",), ("flagellate",)] and "chian" in caplog.text
+    found = planktonray.alerts(store, watch=table(tmp_path / "watch.csv", "class,per_ml", "LONG SPINE,0.1"))
+    assert [one["class"] for one in found.episodes if one["kind"] == "watch"] == ["Long_spine"]
+
+
+def test_only_the_scales_in_force_are_kept(store, caplog):
+    planktonray.set_scale(store, 2, instruments="900", since="2020")
+    planktonray.set_scale(store, 3, instruments="7")
+    assert "no bin of IFCB7" in caplog.text and "IFCB900" not in caplog.text
+    assert [one["px_per_um"] for one in planktonray.set_scale(store, 4, since="2019")] == [3, 4]
+    assert [one["px_per_um"] for one in planktonray.set_scale(store, 5)] == [5]

@@ -1,4 +1,4 @@
-"""One rounded layer as a graph for ONNX Runtime, which has integer kernels for x86 and for Arm."""
+"""One rounded layer. Its product is a graph for ONNX Runtime, which has integer kernels for x86 and for Arm."""
 
 import os
 from collections.abc import Mapping
@@ -22,30 +22,16 @@ def quiet_onnxruntime() -> Any:
     return onnxruntime
 
 
-def _graph(layer: Mapping[str, Tensor], kind: str) -> bytes:
-    """Each token has a scale of its own, so that its result does not depend on the other tokens."""
+def _graph(layer: Mapping[str, Tensor], zero: int) -> bytes:
     from onnx import TensorProto, helper, numpy_helper
 
-    node, zero = helper.make_node, 48 if kind == "fc2" else 128  # what GELU gives lies mostly above its mean
-    arrays: dict[str, Any] = {name: tensor.numpy() for name, tensor in layer.items()}
-    arrays |= {"weight": arrays["weight"].T, "one": np.float32(1), "middle": np.uint8(zero), "across": np.array([1])}
-    arrays |= {"above": np.float32(1 / (255 - zero)), "below": np.float32(-1 / zero), "least": np.float32(1e-12)}
+    arrays: dict[str, Any] = {"weight": layer["weight"].numpy().T, "scale": layer["scale"].numpy()}
+    arrays |= {"one": np.float32(1), "zero": np.uint8(zero)}
     nodes = [
-        node("Mul", ["x", "gain"], ["smooth"]),
-        node("Add", ["smooth", "shift"], ["centred"]),
-        node("ReduceMax", ["centred", "across"], ["highest"]),
-        node("ReduceMin", ["centred", "across"], ["lowest"]),
-        node("Mul", ["highest", "above"], ["step_up"]),
-        node("Mul", ["lowest", "below"], ["step_down"]),
-        node("Max", ["step_up", "step_down", "least"], ["step"]),
-        node("Reciprocal", ["step"], ["per_step"]),
-        node("Mul", ["centred", "per_step"], ["levels"]),
-        node("QuantizeLinear", ["levels", "one", "middle"], ["bytes"]),
-        node("MatMulIntegerToFloat", ["bytes", "weight", "one", "scale", "middle"], ["sums"], domain="com.microsoft"),
-        node("Mul", ["sums", "step"], ["products"]),
-        node("BiasGelu", ["products", "bias"], ["y"], domain="com.microsoft")
-        if kind == "fc1"
-        else node("Add", ["products", "bias"], ["y"]),
+        helper.make_node("QuantizeLinear", ["x", "one", "zero"], ["bytes"]),
+        helper.make_node(
+            "MatMulIntegerToFloat", ["bytes", "weight", "one", "scale", "zero"], ["y"], domain="com.microsoft"
+        ),
     ]
     inputs, outputs = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, None])] for name in "xy")
     constants = [numpy_helper.from_array(np.asarray(array), name) for name, array in arrays.items()]
@@ -55,15 +41,21 @@ def _graph(layer: Mapping[str, Tensor], kind: str) -> bytes:
 
 
 def int8_linear(layer: Mapping[str, Tensor], kind: str) -> Linear:
-    """It runs on the calling thread alone."""
-    ort = quiet_onnxruntime()
+    """It runs on the calling thread alone. The steps around the product are faster in torch."""
+    ort, zero = quiet_onnxruntime(), 48 if kind == "fc2" else 128  # what GELU gives lies mostly above its mean
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.enable_cpu_mem_arena, options.enable_mem_pattern = 1, False, False
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = ort.InferenceSession(_graph(layer, kind), options, ["CPUExecutionProvider"])
+    session = ort.InferenceSession(_graph(layer, zero), options, ["CPUExecutionProvider"])
 
     def apply(x: Tensor, residual: Tensor | None = None) -> Tensor:
-        y = torch.from_numpy(session.run(None, {"x": x.flatten(0, -2).numpy()})[0]).unflatten(0, x.shape[:-1])
+        levels = torch.addcmul(layer["shift"], x.flatten(0, -2), layer["gain"])
+        # Each token has a step of its own, so that its result does not depend on the other tokens.
+        step = torch.maximum(levels.amax(1, True) / (255 - zero), levels.amin(1, True) / -zero).clamp_(min=1e-12)
+        y = torch.from_numpy(session.run(None, {"x": levels.mul_(step.reciprocal()).numpy()})[0])
+        y = torch.addcmul(layer["bias"], y, step, out=y).unflatten(0, x.shape[:-1])
+        if kind == "fc1":
+            return torch.ops.aten.gelu_(y)
         return y if residual is None else y.add_(residual)
 
     return apply

@@ -8,15 +8,19 @@ const median = (values) => [...values].sort((a, b) => a - b)[Math.floor(values.l
 const noon = (day) => Date.parse(day) + DAY / 2;
 const digits = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 
+// Half the width of the narrowest stretch. A single day among years would be less than a pixel.
+const reach = (chart) => Math.max((chart.step * DAY) / 2, (Date.parse(chart.span[1]) - Date.parse(chart.span[0])) / 200);
+
 // The points to draw, each with the number of its day. A stretch gets a width, so that a lone day shows, and then a break.
 function stretches(chart) {
   const times = chart.days.map((day) => Date.parse(day) + (chart.step * DAY) / 2);
   const longest = Math.min(75 * DAY, 2.5 * median(times.slice(1).map((time, at) => time - times[at])));
-  const half = (chart.step * DAY) / 2, points = [];
+  const half = (gap) => Math.max((chart.step * DAY) / 2, Math.min(reach(chart), gap / 3 || Infinity)), points = [];
   times.forEach((time, at) => {
-    if (!(time - times[at - 1] <= longest)) points.push({ time: time - half }, { time: time - half, at, edge: true });
+    const before = time - times[at - 1], after = times[at + 1] - time;
+    if (!(before <= longest)) points.push({ time: time - half(before) }, { time: time - half(before), at, edge: true });
     points.push({ time, at });
-    if (!(times[at + 1] - time <= longest)) points.push({ time: time + half, at, edge: true }, { time: time + half });
+    if (!(after <= longest)) points.push({ time: time + half(after), at, edge: true }, { time: time + half(after) });
   });
   return points;
 }
@@ -97,13 +101,15 @@ async function drawChart(element, chart, only, open) {
     marker: { symbol: "triangle-up-open", size: 9, color: "#111827" },
   };
   const highest = Math.max(top, ...intervals.map((one) => 1.1 * one.per_ml_high));
+  const ends = [...chart.span, ...episodes.map((one) => one.ends)].map(noon); // a silence lies after the last sample
+  const range = [noon(chart.span[0]) - 2 * reach(chart), Math.max(...ends) + 2 * reach(chart)];
   const layout = {
     margin: { l: 10, r: 8, t: 8, b: 10 },
     font: { family: "system-ui, sans-serif", size: 12 },
     showlegend: false,
     hovermode: "x unified",
     hoverlabel: { namelength: 30 },
-    xaxis: { type: "date", hoverformat: "%Y-%m-%d", automargin: true, showgrid: false, linecolor: "#9ca3af" },
+    xaxis: { type: "date", range, hoverformat: "%Y-%m-%d", automargin: true, showgrid: false, linecolor: "#9ca3af" },
     yaxis: {
       title: { text: chart.unit },
       range: [0, highest || 1],

@@ -8,20 +8,20 @@ from datetime import date
 from planktonray.monitor.episodes import Day
 from planktonray.monitor.limits import concentration_text, highest_crossed, watch_episodes
 from planktonray.pipeline.alerts.rows import Alert, alert_of
-from planktonray.records import Level
+from planktonray.records import ANOMALY, Level, class_key
 from planktonray.store.manifest import Manifest
-from planktonray.store.sql.database import Database, literal
+from planktonray.store.sql.database import Database, class_key_sql, literal
 from planktonray.store.sql.rollups import moved_years
 from planktonray.store.sql.views import view_sql
 
-Watched = dict[str, dict[str | None, list[Day]]]  # by class in lower case, then by site
+Watched = dict[str, dict[str | None, list[Day]]]  # by `class_key`, then by site
 
 # A discrete sample stands alone. A continuous series is pooled by day and depth, and one image there may be a stray.
 _HIGHEST = """
     WITH pools AS (
         SELECT class, site, time::DATE AS day, sum(images)::BIGINT AS n, sum(ml_analyzed) AS ml,
                round(sum(images / fraction) FILTER (images > 0))::BIGINT AS total, bool_or(discrete) OR n > 1 AS counts
-        FROM {samples} WHERE environmental AND ml_analyzed IS NOT NULL AND lower(class) IN ({names})
+        FROM {samples} WHERE environmental AND ml_analyzed IS NOT NULL AND {key} IN ({names})
         GROUP BY class, site, day, if(discrete, bin_id, round(depth)::VARCHAR))
     SELECT class, site, day, max({{'per_ml': if(counts, n / ml, 0), 'n': n, 'total': coalesce(total, 0)}}) AS highest
     FROM pools GROUP BY ALL ORDER BY day"""
@@ -41,18 +41,18 @@ class Standing:
 
 
 def watch_list(manifest: Manifest) -> dict[str, list[Level]]:
-    """By class in lower case. Before format 4 a class had one limit, stored as a number."""
+    """By `class_key`. Before format 4 a class had one limit, stored as a number."""
     stored = manifest.options.get("alerts", {}).get("watch", [])
     levels = [Level(*pair) for pair in stored.items()] if isinstance(stored, dict) else [Level(**one) for one in stored]
     found = defaultdict(list)
     for level in sorted(levels, key=lambda level: level.per_ml):
-        found[level.taxon.lower()].append(level)
+        found[class_key(level.taxon)].append(level)
     return dict(sorted(found.items()))
 
 
 def unmonitored(manifest: Manifest) -> list[str]:
     bank = manifest.banks.get(manifest.current_bank or "")
-    known = {name.lower() for name in bank.classes} | {"anomaly"} if bank else set()
+    known = {*map(class_key, bank.classes), ANOMALY} if bank else set()
     return [levels[0].taxon for name, levels in watch_list(manifest).items() if name not in known]
 
 
@@ -62,12 +62,14 @@ def watched_days(db: Database, manifest: Manifest, samples: str | None = None) -
     spelt = {}
     if names := watch_list(manifest):
         query = _HIGHEST.format(
-            samples=samples or view_sql(db, manifest, "samples"), names=", ".join(map(literal, names))
+            samples=samples or view_sql(db, manifest, "samples"),
+            key=class_key_sql("class"),
+            names=", ".join(map(literal, names)),
         )
         for row in db.rows(query):
             per_ml, count, total = row["highest"].values()
-            days[row["class"].lower()][row["site"]].append(Day(row["day"], total, count, per_ml))
-            spelt[row["class"].lower()] = row["class"]
+            days[class_key(row["class"])][row["site"]].append(Day(row["day"], total, count, per_ml))
+            spelt[class_key(row["class"])] = row["class"]
     return days, spelt
 
 
@@ -83,13 +85,17 @@ def watch_rows(db: Database, manifest: Manifest, samples: str | None = None, sin
             yield from (alert_of(episode, site, days) for episode in watch_episodes(days, spelt[name], levels))
 
 
+def limit_texts(levels: list[Level]) -> list[str]:
+    return [f"{f'{one.name}: ' if one.name else ''}{concentration_text(one.per_ml, one)}" for one in levels]
+
+
 def standings(db: Database, manifest: Manifest) -> Iterator[Standing]:
     last_years = sorted({file.year for file in manifest.select("bins") if file.year})[-2:]
     watched, _ = watched_days(db, manifest, view_sql(db, manifest, "samples", last_years))
     lacking = unmonitored(manifest)
     for name, levels in watch_list(manifest).items():
         taxon = levels[0].taxon
-        limits = [f"{f'{one.name}: ' if one.name else ''}{concentration_text(one.per_ml, one)}" for one in levels]
+        limits = limit_texts(levels)
         if taxon in lacking:
             yield Standing(taxon, None, limits, "Not monitored: the bank has no such class")
             continue

@@ -7,7 +7,7 @@ from planktonray.sources.tables.parsing import BLANKS
 from planktonray.store import settled
 from planktonray.store.manifest import File, Manifest
 from planktonray.store.settled import digest_of
-from planktonray.store.sql.database import Database, connect
+from planktonray.store.sql.database import Database, class_key_sql, connect
 from planktonray.store.sql.verdicts import BY_GROUP
 from planktonray.store.storage import Store
 from planktonray.store.writer import Writer, among, now
@@ -41,12 +41,12 @@ _CLAIMS = f"""
         FROM imported LEFT JOIN fixed USING (image_id)
     ),
     spellings AS (
-        SELECT replace(lower(label), '_', ' ') AS plain,
+        SELECT {class_key_sql("label")} AS plain,
                first(label ORDER BY label IN (FROM earlier_names) DESC, uses DESC, label) AS label
         FROM (SELECT label, count(*) AS uses FROM said GROUP BY ALL) GROUP BY ALL
     )
     SELECT said.* REPLACE (spellings.label AS label) FROM said JOIN spellings
-    ON plain = replace(lower(said.label), '_', ' ')
+    ON plain = {class_key_sql("said.label")}
     WHERE plain NOT IN ('{UNCLASSIFIED}', '{ANOMALY}', '')
 """
 _CONFLICTS = """

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -138,11 +139,9 @@ def train(writer: Writer, cluster: Cluster, training: Training, name: str | None
 
 
 def _resized_note(bank: Bank) -> list[str]:
-    count = int(bank.sizes.resized.sum()) if bank.sizes else 0
-    note = (
-        f"Size is not used for {count} of the {len(bank.model.classes)} classes, whose labelled images are of one size."
-    )
-    return [note] if count else []
+    names = list(compress(bank.model.classes, bank.sizes.resized if bank.sizes else ()))
+    which = " and ".join(names) if len(names) < 3 else f"{len(names)} of the {len(bank.model.classes)} classes"
+    return [f"Size is not used for {which}, whose labelled images are of one size."] if names else []
 
 
 def fit_bank(cluster: Cluster, sample: Sample, settings: Settings, parent: Bank | None = None) -> Bank:

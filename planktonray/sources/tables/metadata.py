@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from planktonray.errors import InputError
-from planktonray.log import log
 from planktonray.sources.files.layout import clean_label
 from planktonray.sources.ids import parse_name
 from planktonray.sources.tables.parsing import Table, has_clock, parse_table, read_table
@@ -56,8 +55,7 @@ def read_metadata(location: str) -> list[Correction]:
     table = read_table(location, _IDS, _COLUMNS | _TAGS | {"n_images": []})
     if not table.columns.keys() & {*_COLUMNS, *_TAGS}:
         raise InputError(f"{location} has none of the columns {', '.join(_COLUMNS)}, tags.")
-    if table.unused:
-        log.warning(f"These columns of {location} are not used: {', '.join(table.unused)}.")
+    table.name_unused()
     return _corrections(table)
 
 
@@ -102,6 +100,8 @@ def _corrections(table: Table) -> list[Correction]:
             if abs(numbers[name][row] or 0) > largest and numbers[name][row] != _UNSET:
                 raise table.fault(row, name, "is not in decimal degrees")
         ml, *place = (None if column[row] == _UNSET else column[row] for column in numbers.values())
+        if (ml or 0) < 0 and "n_images" not in table.columns:  # the Dashboard's own figure can be
+            raise table.fault(row, "ml_analyzed", "is negative; leave it blank if it is not known")
         site, cruise, cast, niskin, kind = (column[row] for column in facts)
         correction = Correction(
             bin_id=bin_id.text,

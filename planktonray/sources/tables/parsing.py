@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from planktonray.errors import InputError
+from planktonray.log import log
 from planktonray.sources.locations import Reader
 
 MAX_BYTES, MAX_ROWS = 2**30, 30_000_000
@@ -32,6 +33,10 @@ class Table:
 
     def fault(self, row: int, column: str, problem: str) -> InputError:
         return InputError(f"{self.source}, line {self.lines[row]}: {column} {self.columns[column][row]!r} {problem}.")
+
+    def name_unused(self) -> None:
+        if self.unused:
+            log.warning(f"These columns of {self.source} are not used: {', '.join(self.unused)}.")
 
     def texts(self, column: str) -> list[str]:
         """Without the apostrophe that keeps a spreadsheet from running a cell as a formula."""
@@ -72,7 +77,7 @@ class Table:
                     raise self.fault(
                         row,
                         column,
-                        "may hold a decimal mark or a thousands mark; write it with another number of decimals",
+                        "may hold a decimal mark or a thousands mark; write it as 1234 or as 1.2340",
                     )
                 text = text.replace(mark, "") if thousands else text
             elif text and "." in text and "," in text:

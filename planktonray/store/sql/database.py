@@ -45,6 +45,11 @@ def text_table(columns: Mapping[str, Collection[str | None]]) -> str:
     return f"(SELECT {', '.join(f'unnest([{texts}]::VARCHAR[]) AS {name}' for name, texts in lists.items())})"
 
 
+def class_key_sql(column: str) -> str:
+    """`records.class_key` in SQL."""
+    return f"replace(lower({column}), '_', ' ')"
+
+
 def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 

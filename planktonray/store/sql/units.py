@@ -1,8 +1,8 @@
 """From pixels to micrometres and carbon, by the pixel scales and the class table that the store keeps."""
 
-from planktonray.records import CARBON_GROUPS
+from planktonray.records import ANOMALY, CARBON_GROUPS, class_key
 from planktonray.store.manifest import Manifest
-from planktonray.store.sql.database import literal, text_table
+from planktonray.store.sql.database import Database, class_key_sql, literal, text_table
 
 CLASS_COLUMNS = ("class", "carbon_group", "parent", "scientific_name")
 _LARGE_DIATOM = 3000  # cubic micrometres
@@ -25,16 +25,22 @@ def with_micrometres(manifest: Manifest, sizes: str) -> str:
         FROM (SELECT *, {scale_sql(manifest)} AS scale FROM {sizes}))"""
 
 
-def class_table(manifest: Manifest) -> str:
-    rows = manifest.options.get("classes", [])
-    return text_table({name: [row[name] for row in rows] for name in CLASS_COLUMNS})
+def class_table(db: Database, manifest: Manifest) -> str:
+    """Each class is spelt as in the counts, so that the two join."""
+    rows, bank = manifest.options.get("classes", []), manifest.banks.get(manifest.current_bank or "")
+    given = text_table({name: [row[name] for row in rows] for name in CLASS_COLUMNS})
+    known = f"""FROM {text_table({"label": [ANOMALY, *(bank.classes if bank else ())]})} SELECT label, 0 AS place
+                UNION SELECT label, 1 FROM {db.stored(manifest, "labels")}"""
+    return f"""(SELECT given.* REPLACE (coalesce(spelt, class) AS class) FROM {given} given
+                LEFT JOIN (SELECT {class_key_sql("label")} AS plain, arg_min(label, place) AS spelt
+                           FROM ({known}) GROUP BY ALL) ON plain = {class_key_sql("class")})"""
 
 
 def has_carbon_group(manifest: Manifest, *groups: str) -> str:
     """A condition on `class`."""
     rows = manifest.options.get("classes", [])
-    names = [literal(row["class"].lower()) for row in rows if row["carbon_group"] in (groups or CARBON_GROUPS)]
-    return f"lower(class) IN ({', '.join(names)})" if names else "false"
+    names = [literal(class_key(row["class"])) for row in rows if row["carbon_group"] in (groups or CARBON_GROUPS)]
+    return f"{class_key_sql('class')} IN ({', '.join(names)})" if names else "false"
 
 
 def carbon_sql(manifest: Manifest) -> str:

@@ -73,7 +73,7 @@ def view_sql(
                     FROM {with_verdicts(rows, verdicts(db, manifest, bank) if join_verdicts else None)})"""
 
     if view == "classes":
-        return class_table(manifest)
+        return class_table(db, manifest)
     rows, corrections = scan(VIEWS[view], view_files(manifest, view)), db.stored(manifest, "corrections")
     match view:
         case "bins":

@@ -20,6 +20,11 @@ def seen(store, name):
     return set(Store(store).read("model_images", files)["image_id"].to_pylist())
 
 
+def test_rank_puts_the_likeliest_class_first(store):
+    chances = np.reshape(planktonray.rank(store, "FROM scores", top=4)["probability"], (120, 4))
+    assert (np.diff(chances) <= 0).all() and chances.sum(1) == pytest.approx(1, abs=1e-5)
+
+
 def test_fused_sets_train_score_rank_and_follow_the_archive(site, store, tmp_path):
     fused = f"ltp+{TINY}+fisher"
     result = planktonray.run(store, features=f"LTP + {TINY}+fisher")

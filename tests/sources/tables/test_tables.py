@@ -76,6 +76,14 @@ def test_label_map_and_watch_list(saved):
     assert read_watch_list(saved("taxon,per_l\nDinophysis,500\n")) == [Level("Dinophysis", 0.5)]
 
 
+@pytest.mark.parametrize(
+    "header", ["class,limit,unit", "class,per_ml,Units", "class,cells_per_l,cells per chain", "class,per_l,n_cells"]
+)
+def test_a_watch_list_whose_meaning_is_unclear_is_refused(saved, header):
+    with pytest.raises(InputError, match="cells_per_l"):
+        read_watch_list(saved(f"{header}\nDinophysis,500,4\n"))
+
+
 def test_label_tables(saved):
     text = f"image_id,label\nhttps://x.example/d/{BIN}_7.png,'=1+1\n{BIN}_00008,\n"
     assert read_labels(saved(text))[0] == {f"{BIN}_00007": "=1+1"}
