@@ -20,7 +20,7 @@ from benchmarks.planktonset import pictures
 from benchmarks.releases import releases
 from planktonray.features.encoders.compact import token_batches
 from planktonray.features.encoders.interface import build_encoder
-from planktonray.features.int8.products import int8_linear
+from planktonray.features.int8.products import int8_linear, with_graph
 from planktonray.features.recipes import RECIPES
 from planktonray.features.vit.backbone import load_backbone
 from planktonray.features.vit.model import Embedder
@@ -49,7 +49,7 @@ def matmul_ceiling():
     """Operations a second in the backbone's largest product, in 8 bits, on all cores."""
     layer = {"weight": torch.randint(-63, 64, (1536, 384), dtype=torch.int8), "scale": torch.ones(1536)}
     layer |= {"gain": torch.ones(384), "shift": torch.zeros(384), "bias": torch.zeros(1536)}
-    x, linear = torch.randn(960, 384), int8_linear(layer, "qkv")
+    x, linear = torch.randn(960, 384), int8_linear(with_graph(layer, "qkv"), "qkv")
     return CORES * 2 * 960 * 384 * 1536 / min(timeit.repeat(lambda: linear(x), number=1, repeat=100))
 
 

@@ -17,7 +17,7 @@ from planktonray.features.cache import cache_file, keep
 from planktonray.features.device import fast_dtype, one_thread
 from planktonray.features.encoders.interface import Encoder
 from planktonray.features.int8.drawings import drawings
-from planktonray.features.int8.products import int8_linear
+from planktonray.features.int8.products import int8_linear, with_graph
 from planktonray.features.int8.rounding import Moments, rounded
 from planktonray.features.vit.model import Layer, Linear, LinearMaker, Vit, packed_linear
 from planktonray.records import Array, Pixels
@@ -48,7 +48,7 @@ def fastest(vit: Vit, device: str, build: Builder, *settings: object) -> Encoder
     """`settings` are those of `build` that change what the model is shown."""
     # A Mac has a matrix unit for float32, which ONNX Runtime's integer kernels do not use.
     is_faster = device == "cpu" and sys.platform != "darwin" and vit.width in _WIDTHS
-    if is_faster and (layers := _kept_layers(cache_file("int8", vit.digest, settings), build)):
+    if is_faster and (layers := _kept_layers(cache_file("int8-graphs", vit.digest, settings), build)):
         with one_thread():
             return OnThreads(build(torch.float32, partial(_linear, layers)))
     return build(fast_dtype(torch.device(device), vit.bf16_safe), packed_linear)
@@ -78,6 +78,6 @@ def _round_layers(build: Builder) -> Rounded:
 
     encoder, others = build(torch.float32, observed), drawings(_CHECKED, seed=1)
     encoder.encode(drawings(_DRAWINGS))
-    layers = {one.layer.name: rounded(one) for one in seen}
+    layers = {one.layer.name: with_graph(rounded(one), one.layer.kind) for one in seen}
     exact, close = encoder.encode(others), build(torch.float32, partial(_linear, layers)).encode(others)
     return layers if (unit_rows(exact) * unit_rows(close)).sum(1).mean() >= _LEAST_COSINE else {}

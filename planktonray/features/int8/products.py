@@ -22,6 +22,13 @@ def quiet_onnxruntime() -> Any:
     return onnxruntime
 
 
+def with_graph(layer: Mapping[str, Tensor], kind: str) -> dict[str, Tensor]:
+    """The form that is kept and run. Making it needs the package onnx, which takes half a second to import."""
+    zero = 48 if kind == "fc2" else 128  # what GELU gives lies mostly above its mean
+    graph = torch.frombuffer(bytearray(_graph(layer, zero)), dtype=torch.uint8)
+    return {name: layer[name] for name in ("gain", "shift", "bias")} | {"graph": graph, "zero": torch.tensor(zero)}
+
+
 def _graph(layer: Mapping[str, Tensor], zero: int) -> bytes:
     from onnx import TensorProto, helper, numpy_helper
 
@@ -42,11 +49,11 @@ def _graph(layer: Mapping[str, Tensor], zero: int) -> bytes:
 
 def int8_linear(layer: Mapping[str, Tensor], kind: str) -> Linear:
     """It runs on the calling thread alone. The steps around the product are faster in torch."""
-    ort, zero = quiet_onnxruntime(), 48 if kind == "fc2" else 128  # what GELU gives lies mostly above its mean
+    ort, zero = quiet_onnxruntime(), int(layer["zero"])
     options = ort.SessionOptions()
     options.intra_op_num_threads, options.enable_cpu_mem_arena, options.enable_mem_pattern = 1, False, False
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = ort.InferenceSession(_graph(layer, zero), options, ["CPUExecutionProvider"])
+    session = ort.InferenceSession(layer["graph"].numpy().tobytes(), options, ["CPUExecutionProvider"])
 
     def apply(x: Tensor, residual: Tensor | None = None) -> Tensor:
         levels = torch.addcmul(layer["shift"], x.flatten(0, -2), layer["gain"])

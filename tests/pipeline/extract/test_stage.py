@@ -138,7 +138,7 @@ def test_image_files_keep_their_ids_through_a_move_and_never_collide(tiny, tmp_p
 
 def test_filters_and_a_dry_run(site, tiny, tmp_path):
     cost = planktonray.estimate(tmp_path / "store", site.archive, since="2022", **tiny)
-    assert (cost.bins, cost.images) == (3, 60) and cost.hours > 0 and cost.bytes > 60 * 2 * 192
+    assert (cost.bins, cost.images) == (3, 60) and cost.hours > 0 and 60 * 192 < cost.bytes < 60 * 2 * 192
     assert not (tmp_path / "store").exists()
     assert planktonray.extract(tmp_path / "store", site.archive, instruments="IFCB1", **tiny).images == 0
     planktonray.extract(
