@@ -7,11 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.planktonset import pictures
-from benchmarks.remembering import key_of, remembered_vectors
 from benchmarks.stores import WIDTH, extended
-from planktonray.features.encoders.compact import CompactEncoder
-from planktonray.features.recipes import RECIPES
-from planktonray.features.vit.backbone import load_backbone
+from planktonray.features.encoders.interface import build_encoder
 from planktonray.pipeline.feature_sets import encoder_factory
 from planktonray.pipeline.vectors import vector_column
 from planktonray.store.manifest import FeatureSet
@@ -30,14 +27,14 @@ class Vectors:
     classes: np.ndarray
 
 
+def _encoded(encoder):
+    images = [one.pixels for one in pictures()]
+    return np.concatenate([encoder.encode(images[at : at + 512]) for at in range(0, len(images), 512)], dtype="f2")
+
+
 def planktonset_vectors(work):
     if not (path := work / "planktonset99.npz").exists():
-        known = remembered_vectors(work / "vectors.sqlite")
-        encoder = CompactEncoder(load_backbone(RECIPES["compact"].default_model, None))
-        new = [one.pixels for one in pictures() if key_of(one.pixels) not in known]
-        for some in (new[at : at + 512] for at in range(0, len(new), 512)):
-            known.update(zip(map(key_of, some), encoder.encode(some).astype(np.float16), strict=True))
-        x = [np.frombuffer(known[key_of(one.pixels)], np.float16) for one in pictures()]
+        x = _encoded(build_encoder("compact"))
         classes, y = np.unique([one.label for one in pictures()], return_inverse=True)
         np.savez(path, x=x, y=y, sizes=[one.pixels.shape[::-1] for one in pictures()], classes=classes)
     return Vectors(**np.load(path))
@@ -48,9 +45,8 @@ def tuned_vectors(work, store):
     frozen = planktonset_vectors(work)
     if not (path := work / "planktonset99-public.npy").exists():
         encoder = encoder_factory(Store(store), Store(store).manifest(), "public", None).build("cpu")
-        images = [one.pixels for one in pictures()]
-        np.save(path, np.concatenate([encoder.encode(images[at : at + 512]) for at in range(0, len(images), 512)]))
-    x = np.load(path).astype(np.float16)
+        np.save(path, _encoded(encoder))
+    x = np.load(path)
     return replace(frozen, x=np.pad(x, ((0, 0), (0, WIDTH - x.shape[1]))))
 
 
