@@ -48,14 +48,17 @@ def select(store: Store, manifest: Manifest, sql: str) -> Iterator[pa.RecordBatc
 
 
 def _within_memory(db: Database, sql: str) -> pa.RecordBatchReader:
-    """Large joins spill to disk. A query that cannot do so gets what memory the machine has."""
-    threads = db.value("SELECT current_setting('threads')")
-    db.execute(f"SET memory_limit = '{max(_LEAST_MB, _MB_A_THREAD * threads)}MB'")
-    try:
-        with suppress(duckdb.OutOfMemoryException):
-            return db.connection.sql(sql).to_arrow_reader(65536)
-    finally:  # once rows have gone out, it is too late to start again
-        db.connection.cursor().execute("RESET memory_limit")
+    """Large joins spill to disk. A query that still needs more gets twice as much, up to what the machine has."""
+    limit = max(_LEAST_MB, _MB_A_THREAD * db.value("SELECT current_setting('threads')"))
+    most = db.value("SELECT parse_formatted_bytes(current_setting('memory_limit'))") / 10**6
+    while limit < most:
+        db.execute(f"SET memory_limit = '{limit}MB'")
+        try:
+            with suppress(duckdb.OutOfMemoryException):
+                return db.connection.sql(sql).to_arrow_reader(65536)
+        finally:  # once rows have gone out, it is too late to start again
+            db.connection.cursor().execute("RESET memory_limit")
+        limit *= 2
     return db.connection.sql(sql).to_arrow_reader(65536)
 
 
