@@ -49,7 +49,7 @@ def training(folder):
 def rescoring(folder, images=2_000_000):
     """Each release writes its own store. Ours also reads sizes, and adjusts the classes to each day."""
     rows = []
-    for release in releases(folder):
+    for release in releases(folder, "benchmarks"):
         store, given = release.store("rescoring"), ", labelled=160_000" if release.name == "now" else ""
         making = f"from benchmarks.stores import vector_store; vector_store({str(store)!r}, {images}{given})"
         subprocess.run([sys.executable, "-c", making], cwd=release.code, check=True)

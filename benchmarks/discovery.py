@@ -186,13 +186,16 @@ def busy(work, each=100_000, past=6):
         return source.draw(classes[-1], random)
 
     phases, store, ids, rows = random.uniform(0, 7, len(real.classes)), fresh(work / "busy"), [], []
-    for first, end in ((0, past + 1), (past + 1, past + 2), (past + 2, past + 3)):
-        ids += write_days(store, 1, map(day, range(first, end)), first).tolist()
+
+    def add_days(first, end):
+        ids.extend(write_days(store, 1, map(day, range(first, end)), first).tolist())
         skip_groups(store)
         with writing(Store(store)) as writer:
             started = time.process_time()
             refresh_newcomers(writer, serial_map)
             rows.append([end - first, time.process_time() - started])
+
+    add_days(0, past + 3)
     planktonray.alerts(store)
     found = episodes(store, dict(zip(ids, np.concatenate(classes).tolist(), strict=True)))
     hits = {index for *_, index in found if index in new}
@@ -201,6 +204,8 @@ def busy(work, each=100_000, past=6):
         ["newcomers", "found", "false"],
         [[len(new), len(hits), sum(i not in new for *_, i in found)]],
     )
+    add_days(past + 3, 12)  # until the twelfth, each new day changes the site's metric, and so all its days
+    add_days(12, 13)
     show("The rule's cost", ["new days", "CPU seconds"], rows)
 
 

@@ -35,10 +35,10 @@ class Release:
         return json.loads(done.stdout)
 
 
-def releases(work):
+def releases(work, *further_folders):
     earlier = work / "1ec8b4b"
     if not earlier.exists():
         earlier.mkdir(parents=True)
-        files = subprocess.check_output(["git", "archive", "1ec8b4b", "planktonray", "benchmarks"], cwd=ROOT)
+        files = subprocess.check_output(["git", "archive", "1ec8b4b", "planktonray", *further_folders], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", earlier], input=files, check=True)
     return Release("1ec8b4b", earlier, work), Release("now", ROOT, work)
