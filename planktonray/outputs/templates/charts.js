@@ -108,6 +108,7 @@ async function drawChart(element, chart, only, open) {
     font: { family: "system-ui, sans-serif", size: 12 },
     showlegend: false,
     hovermode: "x unified",
+    hoverdistance: 100,
     hoverlabel: { namelength: 30 },
     xaxis: { type: "date", range, hoverformat: "%Y-%m-%d", automargin: true, showgrid: false, linecolor: "#9ca3af" },
     yaxis: {

@@ -52,7 +52,8 @@ def view_files(manifest: Manifest, view: str) -> list[File]:
     if VIEWS[view] == "image_groups":
         return [file for file in manifest.select("image_groups") if file.owner == manifest.current_grouping]
     current_only = view in ("scores", "anomalies", "counts", "samples", "mismatches", "newcomer_images")
-    return manifest.select(VIEWS[view], (manifest.current_bank or "") if current_only else None)
+    files = manifest.select(VIEWS[view], (manifest.current_bank or "") if current_only else None)
+    return sorted(files, key=lambda file: file.year or 0)  # so that a series comes in its order
 
 
 def view_sql(
