@@ -77,8 +77,7 @@ def sheets_for(db: Database, manifest: Manifest, bank: str, episodes: Sequence[A
         groups, sheets[alert_id] = look_alike_groups(own), []
         for group in filter(len, groups):
             closeness = exemplars @ unit_rows(own[group]).mean(0)
-            votes = Counter(filter(None, (classes[index] for index in group)))
-            votes = Counter([about[alert_id]]) if alert_id in about else votes
+            votes = Counter(filter(None, (about.get(alert_id) or classes[index] for index in group)))
             nearest = record.classes.index(votes.most_common(1)[0][0]) if votes else space.classes[closeness.argmax()]
             best = [index for index in np.argsort(-closeness) if space.classes[index] == nearest][:_EXEMPLARS]
             sheet = Sheet(

@@ -25,6 +25,10 @@ class EncoderFactory:
     model: File | bytes | None = b""  # what was learned from the store's images; None if that is lost
     parameters: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def is_rounded(self) -> bool:
+        return bool(self.parameters.get("rounded"))
+
     def build(self, device: str) -> Encoder:
         if self.model is None:
             raise ModelError(

@@ -116,5 +116,5 @@ def _estimate_one(store: Store, cluster: Cluster, feature_set: str, request: Req
                 raise ClusterError(f"The trial crashed its worker: {result.reason}")
             rate, width, correction = result
             images, seconds = images + count * correction, seconds + count * correction / rate / actors
-    size = round(images * ((1 if factory.parameters.get("rounded") else 2) * width + _ROW_BYTES))
+    size = round(images * ((1 if factory.is_rounded else 2) * width + _ROW_BYTES))
     return Estimate(feature_set, len(bins), round(images), size, actors, images / seconds, seconds / 3600)

@@ -41,7 +41,7 @@ class Extractor:
         limit_connections(connections)
         pa.set_cpu_count(slot.threads or pa.cpu_count())
         self.store, self.name, self.measures = store, factory.name, measures
-        self.is_rounded = bool(factory.parameters.get("rounded"))
+        self.is_rounded = factory.is_rounded
         self.encoder = factory.build(device_for(slot.gpus))
         self.batch_size = min(16384 if slot.gpus else 1024, 2**26 // (recipe_of(self.name).width or 1))
         self.done = 0
