@@ -122,6 +122,14 @@ def test_the_stated_share_is_accepted_and_a_loose_class_does_not_absorb_novelty(
     assert (bank.predict(novel, unsized(novel)).margins < 0).mean() > 0.8
 
 
+def test_landmarks_stand_in_for_a_large_training_set(monkeypatch):
+    sample = blobs((400, 400, 10))
+    exact = fit(sample).model.scores(sample.x)
+    monkeypatch.setattr(kernel, "EXACT_UP_TO", 200)
+    monkeypatch.setattr(kernel, "_FEWEST_LANDMARKS", 200)
+    assert np.abs(fit(sample).model.scores(sample.x) - exact).mean() < 0.05
+
+
 def test_learned_landmarks_follow_classes_of_several_forms_as_well_as_all_images_do(monkeypatch):
     """Each class has two opposite forms, so no class mean tells them apart."""
     random = np.random.default_rng(0)

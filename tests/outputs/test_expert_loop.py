@@ -51,9 +51,10 @@ def test_the_unknown_shape_stands_out_in_the_readmes_query(demo):
 
 def test_the_whole_loop(demo, page, tmp_path):
     store = shutil.copytree(demo / "store", tmp_path / "store")
-    both = "SELECT image_id FROM anomalies SEMI JOIN newcomer_images USING (image_id)"  # without the ordinary ones
-    anomalies = {image_id for (image_id,) in rows(store, both)}
-    august = {image_id for (image_id,) in rows(store, "SELECT image_id FROM scores WHERE month(time) = 8")}
+    august = "FROM scores WHERE strftime(time, '%Y-%m') = '2023-08'"
+    anomalies = {image_id for (image_id,) in rows(store, f"SELECT image_id {august} AND is_anomaly")}
+    # August also has ordinary anomalies, which the new class should not take.
+    new = anomalies & {image_id for (image_id,) in rows(store, "SELECT image_id FROM newcomer_images")}
     page.goto((demo / "report.html").as_uri())
     group = page.locator(".episode", has_text="Anomaly rate").locator(".group").first
     stray = group.locator("input[type=checkbox]").last
@@ -81,7 +82,7 @@ def test_the_whole_loop(demo, page, tmp_path):
         for image_id, name in rows(store, "SELECT image_id, nearest_class FROM scores WHERE NOT is_anomaly")
         if name == NAME
     }
-    assert len(named & anomalies) > 0.75 * len(anomalies) > 30 and len(named - august) < 5
+    assert len(named & new) > 0.75 * len(new) > 30 and len(named - anomalies) < 5
     assert value(store, "SELECT count(*) FROM alerts WHERE bank = 'bank-1'") == value(
         demo / "store", "SELECT count(*) FROM alerts"
     )
