@@ -66,7 +66,7 @@ def rate(folder):
     )
 
 
-def budget(folder, seed=1, mixtures=16, places=30):
+def budget(folder, seed=1, mixtures=48, places=30):
     """On series whose "anomalies" are a random sixth of Santa Cruz's classes.
 
     The bar comes from earlier days only, so every year is judged by a bar that has not seen it.

@@ -146,18 +146,19 @@ def tuned(work, seed=1002):
         planted(work, seed, real, classes)
 
 
-def planted(work, seed=1003, real=None, classes=None):
+def planted(work, seed=1003, real=None, classes=None, repeats=4):
     """Through `run`, with a bank. A newcomer is found if most of an episode's images are its own."""
     classes = classes or candidates(planktonset_vectors(work)).tolist()
-    plans = [dict.fromkeys(classes[start::3], count) for count in (50, 100) for start in range(3)]
+    plans = [dict.fromkeys(classes[start::3], count) for count in (50, 100) for start in range(3)] * repeats
     found = run_streams(work, plans, seed, True, real, classes)
     hits = {(number, index) for number, day, index in found if day >= ONSET and index in plans[number - 1]}
     counts = Counter(plans[number - 1][index] for number, index in hits)
     false = sum(index not in plans[number - 1] for number, _, index in found)
     show(
-        f"{len(classes)} newcomers, seed {seed}",
+        f"{len(classes)} newcomers, each {repeats} times, seed {seed}",
         ["found, 50 images", "found, 100", "false episodes", "days"],
-        [[counts[50], counts[100], false, DAYS * len(plans)]],
+        [[*(counts[images] / len(classes) / repeats for images in (50, 100)), false, DAYS * len(plans)]],
+        ".2f",
     )
 
 
@@ -204,7 +205,8 @@ def busy(work, each=100_000, past=6):
         ["newcomers", "found", "false"],
         [[len(new), len(hits), sum(i not in new for *_, i in found)]],
     )
-    add_days(past + 3, 12)  # until the twelfth, each new day changes the site's metric, and so all its days
+    add_days(past + 3, 10)
+    add_days(10, 12)
     add_days(12, 13)
     show("The rule's cost", ["new days", "CPU seconds"], rows)
 

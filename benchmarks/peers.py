@@ -22,8 +22,8 @@ from PIL import Image
 import planktonray
 from benchmarks.common import DATA
 from planktonray.features.device import fast_dtype
-from planktonray.features.int8.products import quiet_onnxruntime
 from planktonray.features.recipes import RECIPES
+from planktonray.int8_products import quiet_onnxruntime
 from planktonray.sources.files.images import MAX_BYTES, decode_image
 from planktonray.sources.ifcb.bins import read_bin
 from planktonray.sources.listing import FoundBin, list_source

@@ -52,7 +52,8 @@ def nearest_rows(queries: NDArray[Any], rows: NDArray[Any], count: int) -> tuple
         best_blocks = own.reshape(len(own), 32, blocks).max(1).argpartition(-kept)[:, -kept:]
         candidates = (best_blocks[:, None] + blocks * np.arange(32)[:, None]).reshape(len(own), -1)
         values = np.take_along_axis(own, candidates, 1)
-        order = np.argsort(-values, 1)[:, :count]
+        top = values.argpartition(-count)[:, -count:]
+        order = np.take_along_axis(top, np.argsort(-np.take_along_axis(values, top, 1), 1), 1)
         best[start : start + step] = np.take_along_axis(values, order, 1)
         numbers[start : start + step] = np.take_along_axis(candidates, order, 1)
     return np.sqrt((2 - 2 * best).clip(0)), numbers

@@ -24,7 +24,7 @@ from planktonray.pipeline.feature_sets import find_feature_set
 from planktonray.pipeline.labels.imports import import_labels
 from planktonray.pipeline.scoring.stage import score
 from planktonray.pipeline.visibility import check_visible
-from planktonray.records import ANOMALY, Imported, Location, Pixels
+from planktonray.records import ANOMALY, Imported, Location, Pixels, class_key
 from planktonray.sources.files.images import IMAGE_SUFFIXES, MAX_BYTES, decode_organism
 from planktonray.sources.locations import Reader, absolute, exists
 from planktonray.sources.tables.label_files import plain_image_id
@@ -133,7 +133,7 @@ def _compared_set(manifest: Manifest, features: str | None) -> str:
 def _class_named(manifest: Manifest, text: str | None) -> str:
     if not text:
         return ""
-    classes = {name.lower(): name for name in (*manifest.banks[find_bank(manifest, None)].classes, ANOMALY)}
-    if text.lower() not in classes:
+    classes = {class_key(name): name for name in (*manifest.banks[find_bank(manifest, None)].classes, ANOMALY)}
+    if class_key(text) not in classes:
         raise InputError(f"The bank has no class {text}. It has: {', '.join(classes.values())}.")
-    return classes[text.lower()]
+    return classes[class_key(text)]

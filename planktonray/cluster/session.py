@@ -6,12 +6,16 @@ import socket
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from operator import length_hint
 from types import ModuleType
 from typing import Any, TypedDict
+
+from threadpoolctl import threadpool_limits
 
 from planktonray import defaults
 from planktonray.cluster.allocation import allowed_cpus
@@ -19,6 +23,7 @@ from planktonray.cluster.private import keeping_sigterm, private_ray, restore_ho
 from planktonray.errors import ClusterError, PlanktonrayError
 
 _RAY_START_SECONDS = 8  # with its workers' imports
+_MOST_THREADS = 8  # more would mostly wait for the GIL
 
 
 @dataclass(frozen=True)
@@ -119,6 +124,14 @@ class Cluster(ExitStack):
                 if spent > 2 and saved > _RAY_START_SECONDS:
                     break
         yield from self._map_as_tasks(function, shared, items)
+
+    def map_threaded(self, function: Callable[[Any, Any], Any], shared: Any, items: Sequence[Any]) -> Iterator[Any]:
+        """As `map`, for work that seldom holds the GIL. On a small machine, threads spare it the start of Ray."""
+        if not self.is_asleep or not 1 < allowed_cpus() <= _MOST_THREADS or len(items) < 2:
+            yield from self.map(function, shared, items)
+            return
+        with threadpool_limits(1), ThreadPoolExecutor(allowed_cpus()) as pool:
+            yield from pool.map(partial(function, shared), items)
 
     def _map_as_tasks(self, function: Callable[[Any, Any], Any], shared: Any, items: Iterable[Any]) -> Iterator[Any]:
         """Only a few tasks for each CPU exist at a time."""

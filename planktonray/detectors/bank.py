@@ -9,7 +9,7 @@ import safetensors.numpy
 from planktonray.arrays import flatten_groups, split_groups
 from planktonray.detectors.embedding_space import EmbeddingSpace
 from planktonray.detectors.interface import Fitted
-from planktonray.detectors.model import Model
+from planktonray.detectors.model import BATCH, Model
 from planktonray.detectors.probabilities import Calibration, fit_calibration
 from planktonray.detectors.sample import TrainingSplit
 from planktonray.detectors.settings import KINDS
@@ -41,6 +41,12 @@ class Bank:
 
     def predict(self, x: Array, sizes: Array) -> Prediction:
         """`sizes` are widths and heights, or NaN."""
+        starts = range(0, max(1, len(x)), BATCH)
+        parts = [vars(self._predict(x[at : at + BATCH], sizes[at : at + BATCH])) for at in starts]
+        held = [name for name, first in parts[0].items() if first is not None]
+        return Prediction(**parts[0] | {name: np.concatenate([part[name] for part in parts]) for name in held})
+
+    def _predict(self, x: Array, sizes: Array) -> Prediction:
         terms = self.model.terms(x)
         nearest, scores = _best(terms[0], self.sizes, sizes)
         margins = ((scores - self.thresholds[nearest]) / self.spreads[nearest]).astype(np.float32)
@@ -48,6 +54,12 @@ class Bank:
         if self.calibration:
             logs = self.calibration.log_probabilities(self._evidence(terms, sizes)) if len(x) else terms[0]
         return Prediction(terms[0], nearest, scores, margins, logs)
+
+    def ranked(self, prediction: Prediction) -> Array:
+        """Each image's classes, the likeliest first."""
+        is_posterior = KINDS[self.model.detector].score_name == "posterior"
+        logs = prediction.log_probabilities
+        return np.argsort(-(prediction.class_scores if logs is None or is_posterior else logs), 1, kind="stable")
 
     def with_calibration(self, split: TrainingSplit) -> "Bank":
         rows = slice(None, None, -(-len(split.val.y) // _CALIBRATION_IMAGES))

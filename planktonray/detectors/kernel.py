@@ -1,10 +1,13 @@
 """Kernel regression of each class against the rest, as a weighted sum over landmarks."""
 
+from collections.abc import Callable
+
 import numpy as np
 import scipy
 
 from planktonray.detectors.sample import Arrays
 from planktonray.detectors.whitening import class_weights
+from planktonray.int8_products import Product, plain_product
 from planktonray.records import Array
 
 EXACT_UP_TO, _EXACT_GAMMA, _PENALTY = 5000, 2.0, 0.03
@@ -13,8 +16,17 @@ _FEWEST_STEPS, _EPOCHS, _BATCH, _STARTING_IMAGES = 300, 8, 512, 20_000
 _LANDMARK_RATE, _WEIGHT_RATE, _NOISE = 0.1, 0.001, 0.25  # the first and last are lengths, for all values together
 
 
-def regress(arrays: Arrays, z: Array) -> Array:
-    return _kernel(z, arrays["landmarks"], arrays["gamma"][0]) @ arrays["weights"]
+def regressor(arrays: Arrays, times: Callable[[Array], Product] = plain_product) -> Product:
+    gamma = arrays["gamma"][0]
+    to_landmarks = times(gamma * arrays["landmarks"].T)
+    # An exact fit's weights are large and cancel each other, so they would not bear rounding.
+    weigh = (times if gamma == _LEARNED_GAMMA else plain_product)(np.exp(-gamma) * arrays["weights"])
+
+    def regress(z: Array) -> Array:
+        closeness = to_landmarks(z)
+        return weigh(np.exp(closeness, out=closeness))
+
+    return regress
 
 
 def fit_regression(z: Array, y: Array, seed: int) -> Arrays:

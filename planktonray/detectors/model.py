@@ -13,7 +13,7 @@ from planktonray.detectors.sample import Part, TrainingSplit
 from planktonray.detectors.settings import KINDS, Settings
 from planktonray.records import Array, TaskMap
 
-_BATCH = 1024
+BATCH = 1024
 
 
 def load_detector(name: str) -> Detector:
@@ -36,7 +36,7 @@ class Model:
     def classes(self) -> list[str]:
         return self.fitted.classes
 
-    @property
+    @cached_property
     def units(self) -> Array:
         """Dividing by these makes the scores of large and small classes comparable."""
         own = [arrays["unit"][0] for arrays in self.fitted.per_class if "unit" in arrays]
@@ -44,12 +44,13 @@ class Model:
 
     def terms(self, x: Array) -> Array:
         """(terms, images, classes). The first term is the score."""
-        batches = (x[start : start + _BATCH].astype(np.float32, copy=False) for start in range(0, len(x), _BATCH))
+        batches = (x[start : start + BATCH].astype(np.float32, copy=False) for start in range(0, len(x), BATCH))
         parts = [np.array(self._scorer(batch), copy=None, ndmin=3) for batch in batches]
-        return np.concatenate(parts or [np.empty((1, 0, len(self.classes)), np.float32)], 1)
+        parts = parts or [np.empty((1, 0, len(self.classes)), np.float32)]
+        return np.concatenate(parts, 1) if len(parts) > 1 else parts[0]
 
     def scores(self, x: Array) -> Array:
-        return np.concatenate([self.terms(part)[0] for part in np.array_split(x, len(x) // (8 * _BATCH) + 1)])
+        return np.concatenate([self.terms(part)[0] for part in np.array_split(x, len(x) // (8 * BATCH) + 1)])
 
     def nearest(self, x: Array) -> tuple[Array, Array]:
         """The best class and its score."""

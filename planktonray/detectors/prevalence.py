@@ -36,7 +36,7 @@ def probabilities(evidence: Array, weights: Array) -> Array:
 
 
 def _likelihoods(evidence: Array) -> Array:
-    return np.exp(np.arange(256, dtype=np.float32) / -_STEPS_PER_NAT)[evidence]
+    return np.exp(evidence * np.float32(-1 / _STEPS_PER_NAT))
 
 
 def day_weights(evidence: Array) -> Array:

@@ -34,12 +34,15 @@ class SizeModel:
 
     def log_likelihoods(self, sizes: Array) -> Array:
         """(images, classes). If any class was resized, size would tell labelled sets apart and not organisms."""
-        total = np.zeros((len(sizes), len(self.means)), np.float32)
-        if not self.resized.any():
-            for values, means, spreads in zip(_logs(sizes).T, self.means.T, self.spreads.T, strict=True):
-                squared = ((values[:, None] - means) / spreads) ** 2
-                total -= (_FREEDOM + 1) / 2 * np.log1p(squared / _FREEDOM) + np.log(spreads)
-        return np.nan_to_num(total)
+        if self.resized.any():
+            return np.zeros((len(sizes), len(self.means)), np.float32)
+        side, elongation = (
+            1 + ((values[:, None] - means) / (spreads * _FREEDOM**0.5)) ** 2
+            for values, means, spreads in zip(_logs(sizes).T, self.means.T.copy(), self.spreads.T, strict=True)
+        )
+        logs = -(_FREEDOM + 1) / 2 * np.log(side * elongation) - np.log(self.spreads).sum(1)
+        logs[~np.isfinite(logs[:, 0])] = 0
+        return logs
 
 
 def fit_sizes(sizes: Array, y: Array, unit: float) -> SizeModel:

@@ -30,7 +30,7 @@ def class_weights(y: Array) -> Array:
 def fit_whitening(x: Array, y: Array, components: int, shrinkage: float) -> Arrays:
     """What lies outside the leading `components` is kept as one number, its length.
 
-    `x` is standardised and scaled to unit rows in place, as `whiten` expects it.
+    `x` is standardised and scaled to unit rows in place.
     """
     scaling = {"centre": class_means(x, y).mean(0), "spread": spread(x)}
     to_sphere(scaling, x)
@@ -51,9 +51,8 @@ def fit_whitening(x: Array, y: Array, components: int, shrinkage: float) -> Arra
     }
 
 
-def whiten(whitening: Arrays, x: Array) -> tuple[Array, Array]:
-    """The whitened components of unit rows, and the squared whitened length of the rest."""
-    z = x @ whitening["axes"]
+def whiten(whitening: Arrays, z: Array) -> tuple[Array, Array]:
+    """From unit rows' products with `axes`, in place: their whitened components, and the rest's squared length."""
     outside = (1 - squared_lengths(z)).clip(0) * whitening["outside_gain"]
     z *= whitening["gains"]
     return z, outside

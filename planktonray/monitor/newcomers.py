@@ -6,6 +6,7 @@ at the top and no past ones among them. In a bloom of a long-present form, its p
 """
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import scipy
@@ -13,14 +14,17 @@ import scipy
 from planktonray.arrays import nearest_rows
 from planktonray.records import Array
 
-WINDOWS, FEWEST_PAST_DAYS = (3, 5, 12), 5  # sampled days
+_WINDOWS, _FEWEST_PAST_DAYS = (3, 5, 12), 5  # sampled days
+FIRST_JUDGED_DAY = _WINDOWS[0] + _FEWEST_PAST_DAYS
 _SEEDS, _SEED_NEIGHBOURS, _SEED_DOUBT, _SEED_LOG_RISE = 5000, np.array([5, 10, 15, 20, 30, 40, 60]), 1e-2, 0.8
 _FEWEST_TRIES, _MOST_TRIES, _IMAGES_PER_TRY = 4, 40, 2000
 _MOST_FOUND = 20
 _LOCAL_PAST, _LOCAL_RECENT, _GAMMA = 300, 200, 3
 _RANKED_PAST, _RANKED_SHARE = 1300, 0.02  # of the past: so many images, or this share if that is more
-_DOUBT, _LEAST_LOG_RISE = 1e-4, 1.6  # the rise that is left if chance has helped that much
-_MEMBER_RISE, _MOST_PAST_IN_CORE = 2.3, 9  # the core is the best third of the members
+_DOUBT = 1e-4  # a rise is what is left of it if chance has helped that much
+CLEAR_RISE, _FAINT_RISE = np.exp(1.6), np.exp(1.35)  # a faint one counts only if a bank rules out a known class
+_MOST_PAST_IN_CORE, _MOST_PAST_IN_FAINT_CORE = 9, 5  # the core is the best third of the members
+_MEMBER_RISE = 2.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +32,14 @@ class Newcomer:
     members: Array  # numbers of recent images, the most distinct first
     rise: float  # at least so many times more common than before
 
+    @property
+    def is_clear(self) -> bool:
+        return self.rise > CLEAR_RISE
+
 
 def find_newcomers(points: Array, ages: Array) -> list[Newcomer]:
     """`points` have length 1, and each day's are in random order. `ages` are in sampled days, and 0 for today."""
-    windows = [days for days in WINDOWS if ages.max(initial=0) + 1 - days >= max(days, FEWEST_PAST_DAYS)]
+    windows = [days for days in _WINDOWS if ages.max(initial=0) + 1 - days >= max(days, _FEWEST_PAST_DAYS)]
     seeds = np.flatnonzero(ages == 0)[:_SEEDS]
     if not windows or not len(seeds) or len(points) <= _SEED_NEIGHBOURS[0]:
         return []
@@ -41,23 +49,27 @@ def find_newcomers(points: Array, ages: Array) -> list[Newcomer]:
     tried, taken = np.zeros((2, len(points)), bool)
     found: list[Newcomer] = []
     for seed in np.argsort(-rises.max(0), kind="stable"):
-        if not tries or len(found) == _MOST_FOUND or rises[:, seed].max() < _SEED_LOG_RISE:
+        if not tries or sum(one.is_clear for one in found) == _MOST_FOUND or rises[:, seed].max() < _SEED_LOG_RISE:
             break
         if tried[seeds[seed]]:
             continue
         best, near = rises[:, seed].argmax(), neighbours[seed, :21]
         closeness = points @ points[near[ages[near] < windows[best]]].mean(0)
         tried[neighbours[seed, :41]] = True
+        passed: list[Newcomer] = []
         for days in windows[best:]:  # if it came before the shorter window, its first images would pass for its past
             is_new, candidate = _examine(points, ages < days, closeness)
             tried[candidate.members] |= candidate.rise > np.e
-            if is_new:
+            passed += [candidate] * is_new
+            if is_new and candidate.is_clear:
                 break
-        if is_new and taken[candidate.members].mean() < 0.5:
-            found.append(candidate)
-            taken[candidate.members] = True
-        else:
-            tries -= 1
+        chosen = max(passed, key=lambda one: one.rise, default=None)
+        if chosen and taken[chosen.members].mean() < 0.5:
+            found.append(chosen)
+            if chosen.is_clear:
+                taken[chosen.members] = True
+                continue
+        tries -= 1
     return found
 
 
@@ -67,9 +79,14 @@ def _least_log_odds(recent: Array, past: Array, doubt: float) -> Array:
 
 def _seed_rises(is_recent: Array, neighbours: Array) -> Array:
     counts = _SEED_NEIGHBOURS[neighbours.shape[1] >= _SEED_NEIGHBOURS]
-    recent, every = is_recent[neighbours].cumsum(1)[:, counts - 1], np.arange(counts[-1] + 1)
-    table = _least_log_odds(every[:, None], every, _SEED_DOUBT)
-    return table[recent, counts - recent].max(1) - scipy.special.logit(is_recent.mean())
+    recent = is_recent[neighbours].cumsum(1)[:, counts - 1]
+    return _seed_table()[recent, counts - recent].max(1) - scipy.special.logit(is_recent.mean())
+
+
+@cache
+def _seed_table() -> Array:
+    every = np.arange(_SEED_NEIGHBOURS[-1] + 1)
+    return _least_log_odds(every[:, None], every, _SEED_DOUBT)
 
 
 def _examine(points: Array, is_recent: Array, closeness: Array) -> tuple[bool, Newcomer]:
@@ -89,8 +106,9 @@ def _examine(points: Array, is_recent: Array, closeness: Array) -> tuple[bool, N
     end = last_member(max(1, member_odds)) + 1
     # Bystanders that are recent by chance follow the members, but score far below the core.
     members = ranked[:end][is_recent[ranked[:end]] & (scores[:end] >= scores[end // 6] / 2)]
-    is_new = log_rise > _LEAST_LOG_RISE and past_in_core <= _MOST_PAST_IN_CORE and len(members) > 0
-    return is_new, Newcomer(members, np.exp(log_rise))
+    found = Newcomer(members, np.exp(log_rise))
+    most_past = _MOST_PAST_IN_CORE if found.is_clear else _MOST_PAST_IN_FAINT_CORE
+    return bool(found.rise > _FAINT_RISE and past_in_core <= most_past and len(members)), found
 
 
 def _ranked(points: Array, is_recent: Array, closeness: Array, odds: float) -> tuple[Array, Array]:
@@ -104,7 +122,8 @@ def _ranked(points: Array, is_recent: Array, closeness: Array, odds: float) -> t
     local = np.concatenate([sampled, local[~is_recent[local]][:_LOCAL_PAST]])
     odds *= len(sampled) / max(1, len(recent))
     targets = (is_recent[local] - odds / (1 + odds)).astype(np.float32)
-    inverse = np.linalg.inv(_kernel(points[local], points[local]) + np.eye(len(local), dtype=np.float32))
+    penalised = _kernel(points[local], points[local]) + np.eye(len(local), dtype=np.float32)
+    inverse = scipy.linalg.inv(penalised, assume_a="pos", check_finite=False)
     weights = inverse @ targets
     parts = np.array_split(wide, len(wide) // 10_000 + 1)
     scores = np.concatenate([_kernel(points[part], points[local]) @ weights for part in parts])
@@ -114,4 +133,6 @@ def _ranked(points: Array, is_recent: Array, closeness: Array, odds: float) -> t
 
 
 def _kernel(a: Array, b: Array) -> Array:
-    return np.exp(_GAMMA * (a @ b.T - 1))
+    kernel = a @ (_GAMMA * b.T)
+    kernel -= _GAMMA
+    return np.exp(kernel, out=kernel)

@@ -14,7 +14,9 @@ from statistics import median
 from planktonray import defaults
 from planktonray.monitor.episodes import LONGEST_PAUSE_DAYS, Day, Episode, merge_days
 
-_USUAL_BAR, _HIGHEST_BAR = 3.0, 6.0  # deviations that start an episode; two thirds of the usual keep one going
+_USUAL_BAR = 3.0  # deviations that start an episode; two thirds of it keep one going
+_HIGH_PRIORITY, _HIGHEST_BAR = 2.5, 6.0  # no budget holds back a rise whose priority is above the second
+_NEW_HIGH_SHARE, _GAP_POWER, _THIN_IMAGES = 0.75, 1.5, 1000
 _BUDGET_YEARS, _PRIOR_YEARS = 3, 0.25
 _LEAST_RISE, _LEAST_RISE_PER_ML, _ABOVE_RECENT = 2.0, 1.5, 1.6  # factors
 _WARM_UP_DAYS, _BASELINE_DAYS = 3, 3  # sampled ones
@@ -55,8 +57,7 @@ def _is_seasonal(today: Day, past: Sequence[Day]) -> bool:
     for day in past:
         years, offset = divmod((today.day - day.day).days + _SEASON_DAYS, 365.25)
         if years and offset <= 2 * _SEASON_DAYS:
-            reached = _log_odds(day.count, day.images) - math.sqrt(_sampling_variance(day.count, day.images))
-            peaks[int(years)] = max(reached, peaks.get(int(years), -math.inf))
+            peaks[int(years)] = max(_reached(day), peaks.get(int(years), -math.inf))
     near = sum(peak > _log_odds(today.count, today.images) - math.log(1.5) for peak in peaks.values())
     return near >= 2 and 2 * near > len(peaks)
 
@@ -87,29 +88,50 @@ def _measure_rise(days: Sequence[Day], ordinary: Sequence[Day], surprises: Seque
 
 def _wandering(days: Sequence[Day], baseline: Sequence[Day]) -> float:
     """A factor on the variance. The level is free to wander during a gap that is long for this series."""
-    cadence = median((later.day - earlier.day).days for earlier, later in pairwise(days[-11:]))
     age = (days[-1].day - baseline[len(baseline) // 2].day).days
-    return min(max(1, age / (cadence * len(baseline))), 4)
+    return min(max(1, age / (_cadence(days) * len(baseline))), 4)
 
 
-def _starts_episode(rise: _Rise, days: Sequence[Day], ordinary: Sequence[Day], deviations: float) -> bool:
+def _cadence(days: Sequence[Day]) -> float:
+    return median((later.day - earlier.day).days for earlier, later in pairwise(days[-11:]))
+
+
+def _starts_episode(rise: _Rise, days: Sequence[Day], ordinary: Sequence[Day], strictness: float) -> bool:
     return (
-        rise.deviations > deviations
+        _continues_episode(rise)
+        and (rise.deviations > _USUAL_BAR * strictness or _priority(rise, days, ordinary) > _HIGH_PRIORITY * strictness)
         and rise.size > _SAMPLING_DEVIATIONS * math.sqrt(rise.sampling_variance)
-        and _stands_out(days[-1], rise.size, rise.baseline, ordinary)
+        and _stands_out(days[-1], rise.baseline, ordinary)
         and not _is_seasonal(days[-1], days[:-1])
     )
 
 
-def _lowest_bar(budget: float) -> float:
-    return _USUAL_BAR * (defaults.EPISODES_A_YEAR / budget) ** 0.1
+def _strictness(budget: float) -> float:
+    """A factor on the fixed bars."""
+    return (defaults.EPISODES_A_YEAR / budget) ** 0.1
+
+
+def _priority(rise: _Rise, days: Sequence[Day], ordinary: Sequence[Day]) -> float:
+    """Which rises a site's budget is spent on. Those that come least often by themselves rank first.
+
+    They reach a new high, follow no gap, and are seen on a day with many images.
+    """
+    today = days[-1]
+    above_high = _log_odds(today.count, today.images) - _recent_levels(ordinary)[-1]
+    gap = min(max(1, (today.day - days[-2].day).days / _cadence(days)), _RECENT_DAYS)
+    thinness = 1 + _THIN_IMAGES / (today.images - today.count + 1)
+    variance = _PRIOR_SPREAD * rise.spread * gap**_GAP_POWER * thinness + rise.sampling_variance
+    return (_NEW_HIGH_SHARE * above_high + (1 - _NEW_HIGH_SHARE) * rise.size) / math.sqrt(variance)
 
 
 def _own_bar(rises: Sequence[tuple[float, float]], years: float, budget: float) -> float:
-    """The bar that would have kept the last years within the budget. `rises` are times and deviations."""
+    """The bar that would have kept the last years within the budget. `rises` are times and priorities."""
     sizes = sorted((size for time, size in rises if years - time <= _BUDGET_YEARS), reverse=True)
     allowed = int(budget * (min(years, _BUDGET_YEARS) + _PRIOR_YEARS))
-    return min(_HIGHEST_BAR, sizes[allowed]) if len(sizes) > allowed else 0
+    if len(sizes) <= allowed:
+        return -math.inf
+    # A few rises say little about the next, and their rank alone would overspend.
+    return min(_HIGHEST_BAR, max(_HIGH_PRIORITY * _strictness(budget), sizes[allowed]))
 
 
 def _continues_episode(rise: _Rise) -> bool:
@@ -127,7 +149,7 @@ def rate_episodes(days: Sequence[Day], budget: float = defaults.EPISODES_A_YEAR)
     event: list[Day] = []
     surprises: deque[float] = deque(maxlen=_MEMORY_DAYS)
     findings: list[Episode | None] = []
-    rises: list[tuple[float, float]] = []  # that passed the lowest bar
+    rises: list[tuple[float, float]] = []  # that passed the fixed bars
     years = 0.0  # of monitoring
     for index, today in enumerate(days):
         pause = (today.day - days[index - 1].day).days if index else 0
@@ -138,9 +160,10 @@ def rate_episodes(days: Sequence[Day], budget: float = defaults.EPISODES_A_YEAR)
         if len(ordinary) >= _WARM_UP_DAYS:
             rise = _measure_rise(so_far, ordinary, surprises, bool(event))
             in_alert = bool(event) and _continues_episode(rise)
-            if not event and _starts_episode(rise, so_far, ordinary, _lowest_bar(budget)):
-                in_alert = rise.deviations > _own_bar(rises, years, budget)
-                rises.append((years, rise.deviations))
+            if not event and _starts_episode(rise, so_far, ordinary, _strictness(budget)):
+                priority = _priority(rise, so_far, ordinary)
+                in_alert = priority > _own_bar(rises, years, budget)
+                rises.append((years, priority))
             if in_alert:
                 finding = _finding(today, 1 / (1 + math.exp(-rise.level)), rise.deviations)
             else:
@@ -154,15 +177,20 @@ def rate_episodes(days: Sequence[Day], budget: float = defaults.EPISODES_A_YEAR)
     return merge_days(findings)
 
 
-def _stands_out(today: Day, rise: float, baseline: Sequence[Day], ordinary: Sequence[Day]) -> bool:
-    recent = sorted(
-        _log_odds(day.count, day.images) - math.sqrt(_sampling_variance(day.count, day.images))
-        for day in ordinary[-_RECENT_DAYS:]
-    )
+def _reached(day: Day) -> float:
+    """Its log-odds, less what sampling may have added."""
+    return _log_odds(day.count, day.images) - math.sqrt(_sampling_variance(day.count, day.images))
+
+
+def _recent_levels(ordinary: Sequence[Day]) -> list[float]:
+    return sorted(map(_reached, ordinary[-_RECENT_DAYS:]))
+
+
+def _stands_out(today: Day, baseline: Sequence[Day], ordinary: Sequence[Day]) -> bool:
+    recent = _recent_levels(ordinary)
     usual_per_ml = [day.per_ml for day in baseline if day.per_ml is not None]
     return (
         today.count >= _FEWEST_ANOMALIES
-        and rise > math.log(_LEAST_RISE)
         # The end of a dip is no rise.
         and _log_odds(today.count, today.images) > recent[-min(2, len(recent))] + math.log(_ABOVE_RECENT)
         # Nor is the end of a known class's bloom, which lifts the fraction but brings no more anomalies.

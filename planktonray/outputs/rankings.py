@@ -43,8 +43,7 @@ def rankings(store: Store, manifest: Manifest, name: str, selection: pa.RecordBa
                 lacking = part.filter(~found)
                 log.warning(f"{len(lacking):,} images have no {feature_set} vector, such as {lacking[0]}.")
             part, scores, logs = part.filter(found), prediction.class_scores, prediction.log_probabilities
-            likelihood = scores if logs is None or value == "posterior" else logs
-            order = np.argsort(-likelihood, 1, kind="stable")[:, :top]
+            order = bank.ranked(prediction)[:, :top]
             rows, ranks = np.indices(order.shape).reshape(2, -1)
             classes = pa.array(model.classes).take(order.ravel())
             chances = pa.nulls(len(rows), pa.float32()) if logs is None else np.exp(logs[rows, order.ravel()])

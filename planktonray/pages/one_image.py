@@ -68,7 +68,7 @@ def likeliest(state: ServerState, snapshot: Snapshot, image: Row) -> list[Row]:
             "probability": None if logs is None else float(np.exp(logs[0, index])),
             "examples": [space.ids[row] for row in closest[space.classes[closest] == index][:_EXAMPLES]],
         }
-        for index in np.argsort(-(prediction.class_scores if logs is None else logs)[0])[:_CLASSES]
+        for index in bank.ranked(prediction)[0, :_CLASSES]
     ]
 
 

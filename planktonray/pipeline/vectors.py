@@ -19,7 +19,8 @@ from planktonray.store.storage import Store
 
 
 def matrix(rows: pa.Table) -> Array:
-    column = rows["vector"].combine_chunks()
+    column = rows["vector"]
+    column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()  # which would copy even one
     return column.flatten().to_numpy().reshape(len(column), column.type.list_size)
 
 

@@ -138,7 +138,7 @@ def test_learned_landmarks_follow_classes_of_several_forms_as_well_as_all_images
 
     def fitted():
         arrays = kernel.fit_regression(z[:2000], y[:2000], 0)
-        return len(arrays["landmarks"]), (kernel.regress(arrays, z[2000:]).argmax(1) == y[2000:]).mean()
+        return len(arrays["landmarks"]), (kernel.regressor(arrays)(z[2000:]).argmax(1) == y[2000:]).mean()
 
     count, exact = fitted()
     monkeypatch.setattr(kernel, "EXACT_UP_TO", 1000)
@@ -219,3 +219,15 @@ def test_a_loose_class_does_not_rob_its_tight_twin():
     assert model.fitted.shared["offsets"][1] > 0.1 and np.array_equal(
         model.nearest(between)[0], level.nearest(between)[0]
     )
+
+
+@pytest.mark.parametrize("exact_up_to", [5000, 500])
+def test_a_large_bank_scores_in_8_bits_as_one_without_that_mark_does_in_floating_point(exact_up_to, monkeypatch):
+    monkeypatch.setattr(kernel, "EXACT_UP_TO", exact_up_to)
+    sample = blobs((700, 700, 700), (2, 3, 4))
+    bank = Bank.from_bytes(fit(sample).to_bytes())
+    earlier = Bank.from_bytes(bank.to_bytes())
+    assert earlier.model.fitted.shared.pop("rounded")
+    rounded, plain = (one.predict(sample.x, unsized(sample.x)) for one in (bank, earlier))
+    assert (rounded.nearest == plain.nearest).mean() > 0.995
+    assert 0 < np.median(np.abs(rounded.margins - plain.margins)) < 0.05

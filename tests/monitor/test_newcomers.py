@@ -34,5 +34,9 @@ def test_the_same_share_is_missed_in_little_data_and_found_in_more():
     assert [len(water(each, [10] * (each // 40))[1]) for each in (80, 800)] == [0, 1]
 
 
+def test_a_few_images_give_a_faint_finding_and_more_a_clear_one():
+    assert [[one.is_clear for one in water(recent=[10] * count)[1]] for count in (5, 10, 30)] == [[], [False], [True]]
+
+
 def test_a_short_past_gives_no_verdict():
     assert find_newcomers(unit_rows(FORMS), np.arange(len(FORMS)) % 6) == []

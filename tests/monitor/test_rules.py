@@ -68,6 +68,14 @@ def test_the_end_of_a_known_bloom_is_no_event():
     )
 
 
+@pytest.mark.parametrize(("gap", "images", "is_raised"), [(1, 5000, True), (5, 5000, False), (1, 300, False)])
+def test_a_spent_budget_keeps_rises_after_a_gap_and_on_a_thin_day_quiet(gap, images, is_raised):
+    last = [replace(one, per_ml=None) for one in series([4], images, [99 + gap])]
+    assert spans(rate_episodes(series([1] * 100) + last)) == [(99 + gap, 99 + gap)]
+    episodes = rate_episodes(series(([1] * 19 + [2.8]) * 4 + [1] * 20) + last)
+    assert (episodes[-1].starts == last[0].day) == is_raised
+
+
 def test_a_rise_that_comes_every_year_stops_being_news():
     episodes = rate_episodes(series(([1] * 100 + [5] * 10 + [1] * 255) * 3 + [1] * 100 + [30] * 5))
     assert [start for start, _ in spans(episodes)] == [100, 465, 1195]

@@ -18,7 +18,7 @@ _PRIOR_IMAGES = 10  # a small class's radius leans on the others'
 def fit(task: FitTask, grid: Sequence[Settings]) -> list[Fitted]:
     x, y = task.split.train.x, task.split.train.y
     arrays = fit_whitening(x, y, COMPONENTS, SHRINKAGE)
-    z, outside = whiten(arrays, x)
+    z, outside = whiten(arrays, x @ arrays["axes"])
     means, counts = class_means(z, y), np.bincount(y)
     z -= means[y]
     as_if_held_out = (counts + 1) / (counts - 1)
@@ -33,7 +33,7 @@ def scorer(fitted: Fitted) -> Scorer:
     arrays, means = fitted.shared, fitted.shared["means"]
 
     def score(x: Array) -> Array:
-        z, outside = whiten(arrays, to_sphere(arrays, x.copy()))
+        z, outside = whiten(arrays, to_sphere(arrays, x.copy()) @ arrays["axes"])
         squared = (squared_lengths(z) + outside)[:, None] + (means**2).sum(1) - 2 * z @ means.T
         # The radius says how typical an image is, but not which class wins: a loose one would rob its tight twin.
         scores = arrays["offsets"][squared.argmin(1), None] - _log_distance(squared)

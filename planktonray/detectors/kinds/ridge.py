@@ -6,23 +6,26 @@ import numpy as np
 
 from planktonray.arrays import squared_distances, squared_lengths, unit_rows
 from planktonray.detectors.interface import FitTask, Fitted, Scorer
-from planktonray.detectors.kernel import fit_regression, regress
+from planktonray.detectors.kernel import fit_regression, regressor
 from planktonray.detectors.projection import principal_axes, standardise
 from planktonray.detectors.sample import Arrays
 from planktonray.detectors.settings import Settings
 from planktonray.detectors.whitening import class_means, fit_whitening, whiten
+from planktonray.int8_products import WIDEST, RoundedProduct, plain_product
 from planktonray.records import Array
 
 COMPONENTS, SHRINKAGE = 384, 0.2
 COSINE_SHARE, DISTANCE_SHARE, SPAN_SHARE = 0.2, 0.3, 0.4
 _SPAN_FLOOR = 4  # with few classes the span is small, and a distance near 0 means nothing
 _SOFT_FLOOR, _LEAST_PROBABILITY = 0.02, 0.001
+_FEWEST_TO_ROUND = 1000  # training images; from here on the large products are worth doing in 8 bits
 
 
 def fit(task: FitTask, grid: Sequence[Settings]) -> list[Fitted]:
     x, y = task.split.train.x, task.split.train.y
     arrays = fit_whitening(x, y, COMPONENTS, SHRINKAGE)
-    z, length = _on_sphere(arrays, x)
+    z, length = _on_sphere(arrays, x @ arrays["axes"])
+    arrays["rounded"] = np.array([len(x) >= _FEWEST_TO_ROUND and x.shape[1] <= WIDEST])
     del x
     arrays |= _fit_span(z * np.sqrt(length)[:, None], y)
     arrays |= fit_regression(z, y, grid[0].seed)
@@ -50,12 +53,15 @@ def _fit_span(whitened: Array, y: Array) -> Arrays:
 
 def scorer(fitted: Fitted) -> Scorer:
     arrays = fitted.shared
+    times = RoundedProduct if arrays.get("rounded", False) else plain_product
+    project, regress = times(arrays["axes"]), regressor(arrays, times)
 
     def score(x: Array) -> Array:
         x = standardise(arrays, x)
-        length = squared_lengths(x)
-        z, whitened_length = _on_sphere(arrays, unit_rows(x, in_place=True))
-        regression = regress(arrays, z)
+        length, projected = squared_lengths(x), project(x)
+        projected /= np.sqrt(length).clip(1e-12)[:, None]
+        z, whitened_length = _on_sphere(arrays, projected)
+        regression = regress(z)
         cosine = z @ arrays["means"].T
         from_all = arrays["distance_share"] * np.log1p(length * whitened_length)[:, None]
         in_span = z @ arrays["span"] * np.sqrt(whitened_length)[:, None]
@@ -68,9 +74,9 @@ def scorer(fitted: Fitted) -> Scorer:
     return score
 
 
-def _on_sphere(arrays: Arrays, x: Array) -> tuple[Array, Array]:
+def _on_sphere(arrays: Arrays, projected: Array) -> tuple[Array, Array]:
     """Whitened rows scaled to length 1, and their squared lengths before that."""
-    z, outside = whiten(arrays, x)
+    z, outside = whiten(arrays, projected)
     length = squared_lengths(z) + outside
     z /= np.sqrt(length).clip(1e-12)[:, None]
     return z, length

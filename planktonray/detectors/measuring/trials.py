@@ -11,7 +11,7 @@ from planktonray.detectors.sample import TRAIN, Sample, training_split
 from planktonray.detectors.settings import Settings
 from planktonray.detectors.thresholds import typical
 from planktonray.errors import InputError
-from planktonray.records import Array, serial_map
+from planktonray.records import Array, class_key, serial_map
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,10 @@ def run_trial(sample: Sample, trial: Trial) -> list[Outcome]:
 
 
 def class_indices(classes: Sequence[str], names: Collection[str]) -> tuple[int, ...]:
-    known = {name.lower(): index for index, name in enumerate(classes)}
-    if missing := [name for name in names if name.lower() not in known]:
+    known = {class_key(name): index for index, name in enumerate(classes)}
+    if missing := [name for name in names if class_key(name) not in known]:
         raise InputError(f"No labelled class is named {', '.join(missing)}.")
-    return tuple(known[name.lower()] for name in names)
+    return tuple(known[class_key(name)] for name in names)
 
 
 def unknown_scores(outcomes: Sequence[Outcome], y: Array, field: str) -> Array:

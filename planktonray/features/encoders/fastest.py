@@ -1,6 +1,5 @@
 """Choosing an encoder's arithmetic: 8-bit integers on a CPU, if its vectors stay the same, and else floating point."""
 
-import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -20,6 +19,7 @@ from planktonray.features.int8.drawings import drawings
 from planktonray.features.int8.products import int8_linear, with_graph
 from planktonray.features.int8.rounding import Moments, rounded
 from planktonray.features.vit.model import Layer, Linear, LinearMaker, Vit, packed_linear
+from planktonray.int8_products import IS_FASTER
 from planktonray.records import Array, Pixels
 
 Builder = Callable[[torch.dtype, LinearMaker], Encoder]
@@ -46,8 +46,7 @@ class OnThreads:
 
 def fastest(vit: Vit, device: str, build: Builder, *settings: object) -> Encoder:
     """`settings` are those of `build` that change what the model is shown."""
-    # A Mac has a matrix unit for float32, which ONNX Runtime's integer kernels do not use.
-    is_faster = device == "cpu" and sys.platform != "darwin" and vit.width in _WIDTHS
+    is_faster = device == "cpu" and IS_FASTER and vit.width in _WIDTHS
     if is_faster and (layers := _kept_layers(cache_file("int8-graphs", vit.digest, settings), build)):
         with one_thread():
             return OnThreads(build(torch.float32, partial(_linear, layers)))

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from planktonray.features.device import product
 from planktonray.features.vit.model import Layer, packed_linear
+from planktonray.int8_products import WEIGHT_LEVELS
 
-_LEVELS = 63  # without VNNI, pairs of products are summed in 16 bits, which 8-bit weights would overflow
 _DAMPING, _COLUMNS_AT_ONCE = 0.02, 64
 
 
@@ -33,7 +33,7 @@ def rounded(seen: Moments) -> dict[str, Tensor]:
     spread, size = spread + 0.1 * spread.mean(), weight.square().mean(0).sqrt()
     gain = ((size + 0.01 * size.mean() + 1e-12) / (spread + 1e-12)).sqrt()
     smooth = weight / gain
-    scale = smooth.abs().amax(1).clamp(min=1e-12) / _LEVELS
+    scale = smooth.abs().amax(1).clamp(min=1e-12) / WEIGHT_LEVELS
     whole = _round_in_turn(smooth / scale[:, None], covariance * gain * gain[:, None])
     return {
         "weight": whole,
@@ -54,7 +54,7 @@ def _round_in_turn(weight: Tensor, covariance: Tensor) -> Tensor:
         end = min(start + _COLUMNS_AT_ONCE, len(rows))
         errors = torch.empty_like(rows[start:end])
         for at in range(start, end):
-            whole = rows[at].round().clamp_(-_LEVELS, _LEVELS)
+            whole = rows[at].round().clamp_(-WEIGHT_LEVELS, WEIGHT_LEVELS)
             errors[at - start] = (rows[at] - whole) / factor[at, at]
             rows[at] = whole
             rows[at + 1 : end].addr_(factor[at, at + 1 : end], errors[at - start], alpha=-1)

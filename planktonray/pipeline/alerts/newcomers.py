@@ -9,16 +9,18 @@ import pyarrow as pa
 
 from planktonray.detectors.prevalence import TYPICAL_MARGIN
 from planktonray.monitor.episodes import LONGEST_PAUSE_DAYS
+from planktonray.monitor.newcomers import CLEAR_RISE
 from planktonray.pipeline.alerts.rows import Alert
 from planktonray.pipeline.discovery.day_codes import DAY_IMAGES
 from planktonray.pipeline.discovery.newcomers import compared_set
 from planktonray.pipeline.vectors import files_holding
 from planktonray.records import Row
-from planktonray.store.sql.database import Database, connect
+from planktonray.store.sql.database import connect
 from planktonray.store.sql.views import judged_scores
 from planktonray.store.writer import Writer
 
-_SAME_GROUP, _KNOWN = 0.2, 0.6  # shares of the images
+Classes = dict[str, tuple[str, bool]]  # by image: its nearest class, and whether it is typical of it
+_SAME_GROUP, _KNOWN, _KNOWN_IF_FAINT = 0.2, 0.7, 0.5  # shares of the images
 _WHOLE_WATER = 0.25  # of a day's images
 
 
@@ -38,17 +40,25 @@ def newcomer_rows(writer: Writer) -> Iterator[Alert]:
     """Their `examples` are all their images. A form that the bank knows well is no newcomer, wherever it has been."""
     name = compared_set(writer.manifest) or ""
     sampled = {(row["site"], row["day"]): row for row in writer.read("newcomer_days", name).to_pylist()}
-    if groups := _groups(writer.read("newcomers", name).to_pylist(), sampled):
-        with connect(writer.store) as db:
-            classes = _classes(db, writer, [image_id for group in groups for image_id in group.days])
-        for group in groups:
-            known = [classes[image_id] for image_id in group.findings[0]["image_ids"] if image_id in classes]
-            if writer.manifest.current_bank and 2 * len(known) < len(group.findings[0]["image_ids"]):
-                continue  # until it has been scored
-            typical = Counter(label for label, is_typical in known if is_typical)
-            if not typical or max(typical.values()) < _KNOWN * len(known):
-                nearest = Counter(label for label, _ in known).most_common(1)
-                yield _alert(group, sampled, nearest[0][0] if nearest else None)
+    findings, has_bank = writer.read("newcomers", name).to_pylist(), bool(writer.manifest.current_bank)
+    classes = _classes(writer, [image_id for finding in findings for image_id in finding["image_ids"]])
+    counted = [
+        finding
+        for finding in findings
+        if finding["rise"] > CLEAR_RISE or _is_unknown(finding["image_ids"], classes, _KNOWN_IF_FAINT)
+    ]
+    for group in _groups(counted, sampled):
+        ids = group.findings[0]["image_ids"]
+        if not has_bank or _is_unknown(ids, classes, _KNOWN):
+            nearest = Counter(classes[image_id][0] for image_id in ids if image_id in classes).most_common(1)
+            yield _alert(group, sampled, nearest[0][0] if nearest else None)
+
+
+def _is_unknown(ids: Sequence[str], classes: Classes, known_share: float) -> bool:
+    """Whether the bank has scored most of these images, and finds less than that share typical of any one class."""
+    scored = [classes[image_id] for image_id in ids if image_id in classes]
+    typical = Counter(label for label, is_typical in scored if is_typical)
+    return 2 * len(scored) >= len(ids) and max(typical.values(), default=0) < known_share * len(scored)
 
 
 def _groups(findings: Sequence[Row], sampled: dict[tuple[str | None, date], Row]) -> list[_Group]:
@@ -67,15 +77,16 @@ def _groups(findings: Sequence[Row], sampled: dict[tuple[str | None, date], Row]
     return [group for own in groups.values() for group in own]
 
 
-def _classes(db: Database, writer: Writer, ids: list[str]) -> dict[str, tuple[str, bool]]:
-    """Each image's nearest class, and whether it is typical of it."""
-    if not (bank := writer.manifest.current_bank):
+def _classes(writer: Writer, ids: list[str]) -> Classes:
+    if not ids or not (bank := writer.manifest.current_bank):
         return {}
-    db.define(members=pa.table({"image_id": ids}))
-    scores = judged_scores(db, writer.manifest, bank, files_holding(writer.manifest, "scores", bank, ids))
-    rows = db.rows(f"""
-        SELECT image_id, if(verified, class, nearest_class) AS class, verified OR score >= {TYPICAL_MARGIN} AS typical
-        FROM {scores} SEMI JOIN members USING (image_id)""")
+    with connect(writer.store) as db:
+        db.define(members=pa.table({"image_id": ids}))
+        scores = judged_scores(db, writer.manifest, bank, files_holding(writer.manifest, "scores", bank, ids))
+        rows = db.rows(f"""
+            SELECT image_id, if(verified, class, nearest_class) AS class,
+                   verified OR score >= {TYPICAL_MARGIN} AS typical
+            FROM {scores} SEMI JOIN members USING (image_id)""")
     return {row["image_id"]: (row["class"], row["typical"]) for row in rows}
 
 

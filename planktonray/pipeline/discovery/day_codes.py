@@ -17,6 +17,7 @@ import safetensors.numpy
 from planktonray.arrays import quantised
 from planktonray.detectors.sample import Arrays
 from planktonray.grouping.metric import DIMENSIONS, embed, fit_metric
+from planktonray.monitor.newcomers import FIRST_JUDGED_DAY
 from planktonray.pipeline.byte_columns import byte_column
 from planktonray.pipeline.vectors import find_vectors, pick_vectors, time_in
 from planktonray.records import Row, TaskMap
@@ -96,21 +97,21 @@ def _images(series: Series, days: Sequence[date], each: int) -> tuple[pa.Table, 
 
 def refresh_metric(writer: Writer, series: Series, days: Sequence[Row]) -> bool:
     """Returns whether it was fitted anew, which outdates all the site's codes."""
-    each, counted = _METRIC_IMAGES // 12, 0
-    first = []
-    for day in days[:_METRIC_DAYS]:
-        if counted < _METRIC_IMAGES:
-            first.append(day)
-            counted += min(each, day["images"])
-    stage, state = settled.metric(series.owner), digest_of([day["state"] for day in first])
-    if writer.manifest.select("metrics", series.owner) and settled.is_settled(writer.manifest, stage, state):
+    each = _METRIC_IMAGES // FIRST_JUDGED_DAY  # so that a busy site's metric is final when it is first needed
+    counted = np.cumsum([min(each, day["images"]) for day in days[:_METRIC_DAYS]])
+    first = days[: min(len(counted), int(np.searchsorted(counted, _METRIC_IMAGES)) + 1)]
+    stage = settled.metric(series.owner)
+    # One that was fitted to more of the first days serves as well.
+    states = [digest_of([day["state"] for day in days[:end]]) for end in range(len(first), len(counted) + 1)]
+    is_current = any(settled.is_settled(writer.manifest, stage, state) for state in states)
+    if is_current and writer.manifest.select("metrics", series.owner):
         return False
     rows, files = _images(series, [day["day"] for day in first], each)
     ids = rows["image_id"][:: len(rows) * series.manifest.width(series.feature_set) // _METRIC_VALUES + 1]
     x, _ = find_vectors(series.store, replace(series.manifest, files=tuple(files)), [series.feature_set], ids, None)
     arrays = {name: np.ascontiguousarray(array) for name, array in fit_metric(x).items()}
     writer.put_blob("metrics", series.owner, safetensors.numpy.save(arrays))
-    writer.settle(stage, state)
+    writer.settle(stage, states[0])
     return True
 
 

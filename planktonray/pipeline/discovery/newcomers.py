@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from planktonray.arrays import unit_rows
 from planktonray.grouping.metric import DIMENSIONS
-from planktonray.monitor.newcomers import FEWEST_PAST_DAYS, WINDOWS, find_newcomers
+from planktonray.monitor.newcomers import FIRST_JUDGED_DAY, find_newcomers
 from planktonray.pipeline.byte_columns import byte_matrix
 from planktonray.pipeline.discovery.day_codes import (
     START_IMAGES,
@@ -60,7 +60,7 @@ def refresh_newcomers(writer: Writer, tasks: TaskMap) -> None:
     for site in dict.fromkeys(row["site"] for row in now + before):
         days, earlier = ([row for row in rows if row["site"] == site] for rows in (now, before))
         series = Series(writer.store, vectors, name, site)
-        if len(days) < WINDOWS[0] + FEWEST_PAST_DAYS:
+        if len(days) < FIRST_JUDGED_DAY:
             writer.swap([file for file in writer.manifest.only(*TABLES).files if file.owner == series.owner], [])
             findings = [row for row in findings if row["site"] != site]
         elif stale := _stale_days(days, earlier, refresh_metric(writer, series, days)):

@@ -13,8 +13,9 @@ from planktonray.errors import InputError
 from planktonray.features.recipes import members
 from planktonray.pipeline.labels.resolve import FEWEST_BINS, labelled_catalogues, share
 from planktonray.pipeline.vectors import files_holding, find_vectors, image_sizes, time_in
+from planktonray.records import class_key
 from planktonray.store.manifest import Manifest
-from planktonray.store.sql.database import Database, connect
+from planktonray.store.sql.database import Database, class_key_sql, connect
 from planktonray.store.sql.verdicts import class_names, label_names
 from planktonray.store.storage import Store
 from planktonray.store.writer import among
@@ -140,8 +141,8 @@ def _tuned_classes(db: Database, manifest: Manifest, feature_sets: Sequence[str]
     rows = db.rows(
         f"""SELECT DISTINCT coalesce(name, label) AS name FROM labels JOIN renames USING (label)
             WHERE image_id IN (FROM {_seen(db, manifest, list(tunings))})
-                OR list_has_any($names::VARCHAR[], [lower(label), lower(name)])""",
-        names=[name.lower() for tuning in tunings.values() for name in tuning["classes"]],
+                OR list_has_any($names::VARCHAR[], [{class_key_sql("label")}, {class_key_sql("name")}])""",
+        names=[class_key(name) for tuning in tunings.values() for name in tuning["classes"]],
     )
     return [row["name"] for row in rows]
 

@@ -1,7 +1,7 @@
 """Adjusting each day's classes to that day's own composition. A day that changes is done again as a whole."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 
@@ -27,7 +27,7 @@ from planktonray.store.storage import Store
 from planktonray.store.writer import Writer
 
 Key = tuple[str | None, date | None]  # site and day, as stored; images without a time go by their year
-_FITTED_IMAGES, _TASK_IMAGES = 50_000, 400_000
+_FITTED_IMAGES, _TASK_IMAGES = 50_000, 200_000
 _SHOWN_CLASSES = 10
 
 
@@ -110,9 +110,9 @@ def _adjust_year(writer: Writer, cluster: Cluster, name: str, year: int | None) 
     )
     check_visible(cluster, store)
     groups = list(_in_tasks({key: row["images"] for key, row in now.items() if key not in kept}))
-    fits = {key: fit for part in cluster.map(_fit_days, shared, groups) for key, fit in part.items()}
+    fits = {key: fit for part in cluster.map_threaded(_fit_days, shared, groups) for key, fit in part.items()}
     files = _holding(shared.files, list(fits))
-    for file, written in zip(files, cluster.map(_apply, (shared, fits), files), strict=True):
+    for file, written in zip(files, cluster.map_threaded(_apply, (shared, fits), files), strict=True):
         writer.swap([file], written)
 
     compositions = [now[key] | {"weights": fit.weights.tolist()} for key, fit in fits.items()]
@@ -136,19 +136,19 @@ def _key(row: Row) -> Key:
     return row["site"], row["day"]
 
 
-def _in_tasks(images: Mapping[Key, int]) -> Iterator[list[Key]]:
-    group: list[Key] = []
+def _in_tasks(images: Mapping[Key, int]) -> Iterator[dict[Key, int]]:
+    group: dict[Key, int] = {}
     held = 0
     for key, count in images.items():
-        group.append(key)
+        group[key] = count
         if (held := held + count) > _TASK_IMAGES:
             yield group
-            group, held = [], 0
+            group, held = {}, 0
     if group:
         yield group
 
 
-def _holding(files: Sequence[File], keys: Sequence[Key]) -> list[File]:
+def _holding(files: Sequence[File], keys: Iterable[Key]) -> list[File]:
     days = {day and day.isoformat() for _, day in keys}
 
     def holds(file: File) -> bool:
@@ -166,16 +166,17 @@ def by_day(rows: pa.Table, sites: pa.ChunkedArray) -> Iterator[tuple[Key, Array]
         yield _key(key), numbers.values.to_numpy()
 
 
-def _fit_days(shared: _Shared, keys: list[Key]) -> dict[Key, _DayFit]:
+def _fit_days(shared: _Shared, keys: Mapping[Key, int]) -> dict[Key, _DayFit]:
+    """`keys` have their numbers of images."""
     days = sorted({day for _, day in keys if day})
+    thinned = f"QUALIFY row_number() OVER (PARTITION BY site, time::DATE ORDER BY md5(image_id)) <= {_FITTED_IMAGES}"
     with connect(shared.store) as db:
         rows = db.table(
             f"""SELECT site, time, nearest_class, score, coalesce(size_deviation, 0) AS size_deviation, evidence
                 FROM {_unskipped(db, "scores", _holding(shared.files, keys), shared.corrections)}
                 WHERE time >= $first AND time < $end AND list_contains($days::DATE[], time::DATE)
                       OR $undated AND time IS NULL
-                QUALIFY row_number() OVER (PARTITION BY site, time::DATE ORDER BY md5(image_id))
-                        <= {_FITTED_IMAGES}
+                {thinned if max(keys.values()) > _FITTED_IMAGES else ""}
                 ORDER BY image_id""",
             days=days,
             first=min(days, default=date.min),
@@ -211,9 +212,10 @@ def _apply(given: tuple[_Shared, dict[Key, _DayFit]], file: File) -> list[File]:
         for key, own in by_day(rows, pc.coalesce(bodies, rows["instrument"])):
             if fit := fits.get(key):
                 every = probabilities(evidence[own], fit.weights)
-                is_mismatched = np.isin(every.argmax(1), [one.index for one in fit.mismatches])
+                best = every.argmax(1)
+                is_mismatched = np.isin(best, [one.index for one in fit.mismatches])
                 rejected = margins[own] < np.where(is_mismatched, TYPICAL_MARGIN, 0)
-                estimates[own] = np.where(rejected, len(shared.classes), every.argmax(1))
+                estimates[own] = np.where(rejected, len(shared.classes), best)
                 chances[own] = np.where(rejected, np.nan, every.max(1).round(2))
         columns = {
             "estimate": names.take(pa.array(estimates, mask=estimates < 0)),

@@ -55,7 +55,7 @@ def score(writer: Writer, cluster: Cluster, bank: str) -> int:
                 load_bank(store, manifest, bank),
             )
             with progress(f"Scoring with {bank}", sum(file.rows for file in files)) as advance:
-                for file, written in zip(files, cluster.map(_score_file, shared, files), strict=True):
+                for file, written in zip(files, cluster.map_threaded(_score_file, shared, files), strict=True):
                     advance(file.rows)
                     old = [done[file.part]] if file.part in done else []
                     if orphans:

@@ -24,7 +24,7 @@ from planktonray.pipeline.labels.sampling import draw_labels, small_class_note
 from planktonray.pipeline.pixels import Archive
 from planktonray.pipeline.progress import progress
 from planktonray.pipeline.visibility import check_visible
-from planktonray.records import Array, Pixels, WorkerContext
+from planktonray.records import Array, Pixels, WorkerContext, class_key
 from planktonray.store.maintenance import CHECKPOINTS, remove_checkpoints
 from planktonray.store.manifest import FeatureSet, File, Manifest
 from planktonray.store.settled import digest_of
@@ -149,7 +149,7 @@ def _pseudo_labels(store: Store, manifest: Manifest, labelled: pa.Table, tuning:
     bank = manifest.banks.get(manifest.current_bank or "")
     if not bank or bank.method < 2 or not manifest.rows("scores", manifest.current_bank):
         raise InputError("Learning from the archive needs its classes under a bank. First `planktonray run`.")
-    if {name.lower() for name in tuning.unknown} & {name.lower() for name in bank.classes}:
+    if set(map(class_key, tuning.unknown)) & set(map(class_key, bank.classes)):
         raise InputError(f"{manifest.current_bank} has seen the withheld classes, so it cannot choose archive images.")
     with connect(store) as db:
         define_views(db, manifest, "scores")

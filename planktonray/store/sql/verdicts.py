@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from planktonray.records import ANOMALY, UNCLASSIFIED
+from planktonray.records import ANOMALY, UNCLASSIFIED, class_key
 from planktonray.store.manifest import Manifest
 from planktonray.store.sql.database import Database, text_table
 from planktonray.store.storage import Store
@@ -19,13 +19,14 @@ def label_names(store: Store, manifest: Manifest) -> list[str]:
 def class_names(
     labels: Collection[str], renames: Mapping[str, str | None], preferred: Collection[str] = ()
 ) -> dict[str, str | None]:
-    """Each label's class under a label map, or None if it is ignored. Names that differ only in case are one class."""
-    mapped = {label: renames.get(label.lower(), label) for label in labels}
-    unchanged = [label for label in labels if label.lower() not in renames]
+    """Each label's class under a label map, or None if it is ignored. Names with one `class_key` are one class."""
+    renames = {class_key(old): new for old, new in renames.items()}
+    mapped = {label: renames.get(class_key(label), label) for label in labels}
+    unchanged = [label for label in labels if class_key(label) not in renames]
     spelling: dict[str, str] = {}
     for name in (*preferred, *unchanged, *sorted(filter(None, mapped.values()))):
-        spelling.setdefault(name.lower(), name)
-    return {label: name and spelling[name.lower()] for label, name in mapped.items()}
+        spelling.setdefault(class_key(name), name)
+    return {label: name and spelling[class_key(name)] for label, name in mapped.items()}
 
 
 def verdicts(db: Database, manifest: Manifest, bank: str | None) -> str:

@@ -9,11 +9,13 @@ from PIL import Image
 
 import planktonray
 from planktonray.errors import InputError
+from planktonray.pipeline.alerts.newcomers import newcomer_rows
 from planktonray.pipeline.alerts.stage import update_alerts
 from planktonray.pipeline.discovery import day_codes, index, similar
 from planktonray.records import serial_map
+from planktonray.store.schemas import rows_to_table
 from planktonray.store.storage import Store
-from planktonray.store.writer import writer_for_dry_run
+from planktonray.store.writer import writer_for_dry_run, writing
 from planktonray.synthetic.raw import write_bin
 from tests.support.world import cli, copy_store, make_labels, rows, shapes, table, value
 
@@ -108,6 +110,24 @@ def test_a_bank_gives_a_newcomers_nearest_class_and_silences_a_known_one(store, 
     assert "group" not in [one["kind"] for one in result.new_alerts]
     planktonray.run(store, labels=make_labels(tmp_path / "fourth", 60, ("chain",), 7))
     assert rows(store, "FROM alerts WHERE bank = 'bank-2' AND kind = 'group'") == []
+
+
+def test_a_faint_newcomer_counts_only_once_a_bank_rules_out_the_known_classes(store, tmp_path):
+    with writing(Store(store)) as writer:
+        findings = [row | {"rise": 4} for row in writer.read("newcomers", "ltp").to_pylist()]
+        writer.put("newcomers", rows_to_table("newcomers", findings), "ltp")
+        assert findings and not list(newcomer_rows(writer))
+    planktonray.run(store, labels=make_labels(tmp_path / "three", names=USUAL), features="ltp")
+    assert rows(store, "SELECT strength FROM alerts WHERE bank = 'bank-1' AND kind = 'group'") == [(4,)]
+
+
+def test_a_busy_sites_metric_is_fitted_once(unlabelled, tmp_path, monkeypatch):
+    monkeypatch.setattr(day_codes, "_METRIC_IMAGES", 8 * 24)
+    metrics = []
+    for until in ("2022-01-31", "2022-02-01", None):
+        planktonray.run(tmp_path / "store", unlabelled.archive, features="ltp", until=until)
+        metrics.append(Store(tmp_path / "store").manifest().select("metrics"))
+    assert metrics[0] == metrics[1] == metrics[2] != []
 
 
 def test_newcomers_do_not_depend_on_batching_or_on_how_days_are_filed(unlabelled, tmp_path, monkeypatch):

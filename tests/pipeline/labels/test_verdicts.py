@@ -8,6 +8,7 @@ import pytest
 
 import planktonray
 from planktonray.errors import InputError
+from planktonray.store.storage import Store
 from tests.support.world import (
     make_labels,
     rows,
@@ -89,6 +90,15 @@ def test_a_misspelt_label_map_is_refused_and_not_kept(store, tmp_path, caplog):
     assert planktonray.run(store).bank == "bank-1"
     planktonray.train(store, label_map=table(tmp_path / "map.csv", "from,to", "bead,ignore", "centric,disc"))
     assert "no image has the label: bead" in caplog.text
+
+
+def test_a_class_is_found_with_a_space_for_its_underscore(lab, tmp_path):
+    shutil.move(lab.labels / "chain", lab.labels / "long_chain")
+    assert planktonray.run(lab.store).bank == "bank-2"
+    assert len(planktonray.discover(lab.store, of_class="Long chain", groups=1)) == 1
+    assert planktonray.evaluate(lab.store, unknown="long chain")["specificity"] is not None
+    bank = planktonray.train(lab.store, label_map=table(tmp_path / "map.csv", "from,to", "Long chain,pennate"))
+    assert "long_chain" not in Store(lab.store).manifest().banks[bank].classes
 
 
 def test_what_is_not_trained_on_is_named_and_not_counted(lab, caplog):
