@@ -10,9 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 Product = Callable[[NDArray[Any]], NDArray[Any]]  # of some rows with a fixed matrix
-WEIGHT_LEVELS = 63  # without VNNI, pairs of products are summed in 16 bits, which 8-bit weights would overflow
+# Without VNNI, pairs of products are summed in 16 bits, which 8-bit weights would overflow.
+SAFE_LEVELS, ALL_LEVELS = 63, 127
 IS_FASTER = sys.platform != "darwin"  # a Mac has a matrix unit for float32, which these kernels do not use
 WIDEST = 2048  # rows up to this width give sums that float32 holds exactly
+_PROBE_SIDE = 64
 _WORTH_IMPORTS = 1e10  # multiplications
 
 
@@ -54,6 +56,16 @@ def load_graph(graph: bytes) -> Product:
     return lambda x: session.run(None, {"x": x})[0]
 
 
+def weight_levels(probe: bytes) -> int:
+    """The largest weight that this CPU multiplies exactly, by the graph of `overflow_probe`."""
+    y = load_graph(probe)(np.full((_PROBE_SIDE, _PROBE_SIDE), 255, np.float32))
+    return ALL_LEVELS if (y == 255 * ALL_LEVELS * _PROBE_SIDE).all() else SAFE_LEVELS
+
+
+def overflow_probe() -> bytes:
+    return product_graph(np.full((_PROBE_SIDE, _PROBE_SIDE), ALL_LEVELS, np.int8), np.ones(_PROBE_SIDE, np.float32), 0)
+
+
 def plain_product(matrix: NDArray[Any]) -> Product:
     return lambda x: x @ matrix
 
@@ -64,7 +76,7 @@ class RoundedProduct:
     done = 0  # multiplications, by all of them in this process
 
     def __init__(self, matrix: NDArray[Any]) -> None:
-        self.scale = np.abs(matrix).max(0).clip(1e-12).astype(np.float32) / WEIGHT_LEVELS
+        self.scale = np.abs(matrix).max(0).clip(1e-12).astype(np.float32) / SAFE_LEVELS
         self.weight = np.rint(matrix / self.scale, dtype=np.float32)
 
     @cached_property

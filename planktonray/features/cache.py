@@ -3,8 +3,12 @@
 import hashlib
 import os
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+
+import safetensors.torch
+from torch import Tensor
 
 
 def cache_file(name: str, *made_from: object) -> Path:
@@ -18,3 +22,10 @@ def keep(path: Path, data: bytes) -> None:
         staged = path.with_name(f"{uuid.uuid4().hex}.tmp")
         staged.write_bytes(data)
         staged.replace(path)
+
+
+def kept(path: Path, make: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+    with suppress(OSError, safetensors.SafetensorError):
+        return safetensors.torch.load(path.read_bytes())
+    keep(path, safetensors.torch.save(made := make()))
+    return made

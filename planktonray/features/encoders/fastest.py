@@ -2,30 +2,27 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor
 
 from planktonray.arrays import flatten_groups, split_groups, unit_rows
-from planktonray.features.cache import cache_file, keep
+from planktonray.features.cache import cache_file, kept
 from planktonray.features.device import fast_dtype, one_thread
 from planktonray.features.encoders.interface import Encoder
 from planktonray.features.int8.drawings import drawings
 from planktonray.features.int8.products import int8_linear, with_graph
 from planktonray.features.int8.rounding import Moments, rounded
 from planktonray.features.vit.model import Layer, Linear, LinearMaker, Vit, packed_linear
-from planktonray.int8_products import IS_FASTER
+from planktonray.int8_products import ALL_LEVELS, IS_FASTER, overflow_probe, weight_levels
 from planktonray.records import Array, Pixels
 
 Builder = Callable[[torch.dtype, LinearMaker], Encoder]
 Rounded = dict[str, dict[str, Tensor]]  # by layer
 _WIDTHS = range(256, 769)  # a narrower model gains nothing, and a wider one takes minutes to round
-_FLOAT_BLOCKS, _DRAWINGS, _CHECKED, _LEAST_COSINE = 1, 96, 16, 0.999
+_DRAWINGS, _CHECKED, _LEAST_COSINE = 96, 16, 0.999
 
 
 class OnThreads:
@@ -46,10 +43,12 @@ class OnThreads:
 
 def fastest(vit: Vit, device: str, build: Builder, *settings: object) -> Encoder:
     """`settings` are those of `build` that change what the model is shown."""
-    is_faster = device == "cpu" and IS_FASTER and vit.width in _WIDTHS
-    if is_faster and (layers := _kept_layers(cache_file("int8-graphs", vit.digest, settings), build)):
-        with one_thread():
-            return OnThreads(build(torch.float32, partial(_linear, layers)))
+    if device == "cpu" and IS_FASTER and vit.width in _WIDTHS:
+        levels = weight_levels(_kept_probe())  # machines of several kinds may share a cache
+        cached = cache_file("int8-graphs", vit.digest, settings, levels)
+        if layers := split_groups(kept(cached, lambda: flatten_groups(_round_layers(build, levels)))):
+            with one_thread():
+                return OnThreads(build(torch.float32, partial(_linear, layers)))
     return build(fast_dtype(torch.device(device), vit.bf16_safe), packed_linear)
 
 
@@ -57,26 +56,25 @@ def _linear(layers: Rounded, layer: Layer) -> Linear:
     return int8_linear(layers[layer.name], layer.kind) if layer.name in layers else packed_linear(layer)
 
 
-def _kept_layers(cached: Path, build: Builder) -> Rounded:
-    with suppress(OSError, safetensors.SafetensorError):
-        return split_groups(safetensors.torch.load(cached.read_bytes()))
-    layers = _round_layers(build)
-    keep(cached, safetensors.torch.save(flatten_groups(layers)))
-    return layers
+def _kept_probe() -> bytes:
+    """So that a start needs no import of onnx."""
+    made = kept(cache_file("int8-probe"), lambda: {"graph": torch.tensor(list(overflow_probe()), dtype=torch.uint8)})
+    return made["graph"].numpy().tobytes()
 
 
-def _round_layers(build: Builder) -> Rounded:
-    """None of them, if that would change the model's vectors. The first block is too sensitive in any case."""
+def _round_layers(build: Builder, levels: int) -> Rounded:
+    """None of them, if that would change the model's vectors."""
     seen: list[Moments] = []
 
     def observed(layer: Layer) -> Linear:
-        if layer.block < _FLOAT_BLOCKS:
+        # The first block is the most sensitive, above all on a nearly blank image.
+        if layer.block == 0 and (layer.kind == "fc2" or levels < ALL_LEVELS):
             return packed_linear(layer)
         seen.append(Moments(layer))
         return seen[-1]
 
     encoder, others = build(torch.float32, observed), drawings(_CHECKED, seed=1)
     encoder.encode(drawings(_DRAWINGS))
-    layers = {one.layer.name: with_graph(rounded(one), one.layer.kind) for one in seen}
+    layers = {one.layer.name: with_graph(rounded(one, levels), one.layer.kind) for one in seen}
     exact, close = encoder.encode(others), build(torch.float32, partial(_linear, layers)).encode(others)
     return layers if (unit_rows(exact) * unit_rows(close)).sum(1).mean() >= _LEAST_COSINE else {}

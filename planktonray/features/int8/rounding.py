@@ -5,7 +5,6 @@ from torch import Tensor
 
 from planktonray.features.device import product
 from planktonray.features.vit.model import Layer, packed_linear
-from planktonray.int8_products import WEIGHT_LEVELS
 
 _DAMPING, _COLUMNS_AT_ONCE = 0.02, 64
 
@@ -25,16 +24,16 @@ class Moments:
         return self.linear(x, residual)
 
 
-def rounded(seen: Moments) -> dict[str, Tensor]:
-    """The layer is `(x * gain + shift) @ (weight * scale).T + bias`, with `weight` in whole numbers."""
+def rounded(seen: Moments, levels: int) -> dict[str, Tensor]:
+    """The layer is `(x * gain + shift) @ (weight * scale).T + bias`, with `weight` in whole numbers up to `levels`."""
     weight, mean = seen.layer.weight, seen.sums / seen.count
     covariance = seen.products / seen.count - mean[:, None] * mean
     spread = covariance.diagonal().clamp(min=0).sqrt()
     spread, size = spread + 0.1 * spread.mean(), weight.square().mean(0).sqrt()
     gain = ((size + 0.01 * size.mean() + 1e-12) / (spread + 1e-12)).sqrt()
     smooth = weight / gain
-    scale = smooth.abs().amax(1).clamp(min=1e-12) / WEIGHT_LEVELS
-    whole = _round_in_turn(smooth / scale[:, None], covariance * gain * gain[:, None])
+    scale = smooth.abs().amax(1).clamp(min=1e-12) / levels
+    whole = _round_in_turn(smooth / scale[:, None], covariance * gain * gain[:, None], levels)
     return {
         "weight": whole,
         "scale": scale,
@@ -44,7 +43,7 @@ def rounded(seen: Moments) -> dict[str, Tensor]:
     }
 
 
-def _round_in_turn(weight: Tensor, covariance: Tensor) -> Tensor:
+def _round_in_turn(weight: Tensor, covariance: Tensor, levels: int) -> Tensor:
     """Each input's rounding error is made up for by the weights of the inputs that are still to be rounded."""
     order = covariance.diagonal().argsort(descending=True, stable=True)
     damping = (_DAMPING * covariance.diagonal().mean() + 1e-12) * torch.eye(len(order))
@@ -54,7 +53,7 @@ def _round_in_turn(weight: Tensor, covariance: Tensor) -> Tensor:
         end = min(start + _COLUMNS_AT_ONCE, len(rows))
         errors = torch.empty_like(rows[start:end])
         for at in range(start, end):
-            whole = rows[at].round().clamp_(-WEIGHT_LEVELS, WEIGHT_LEVELS)
+            whole = rows[at].round().clamp_(-levels, levels)
             errors[at - start] = (rows[at] - whole) / factor[at, at]
             rows[at] = whole
             rows[at + 1 : end].addr_(factor[at, at + 1 : end], errors[at - start], alpha=-1)

@@ -155,11 +155,12 @@ class Trunk:
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    # Softmax ignores a shift of the keys, but bfloat16 does not: unshifted, logits are large and coarse.
-    key = key.clone(memory_format=torch.contiguous_format).sub_(key[:, :, -1:])
-    if query.is_cuda:
+    if key.dtype != torch.float32:
+        # Softmax ignores a shift of the keys, but bfloat16 does not: unshifted, logits are large and coarse.
+        key = key.clone(memory_format=torch.contiguous_format).sub_(key[:, :, -1:])
+    if query.is_cuda or key.dtype == torch.float32:
         return F.scaled_dot_product_attention(query, key, value, scale=1.0)
-    # At these lengths two plain products take half the time of the CPU's flash kernel.
+    # In bfloat16 at these lengths, two plain products take half the time of the CPU's flash kernel.
     logits = query @ key.transpose(2, 3)
     short = logits.shape[3] <= 64  # such rows have a fast path in float32 only
     return (logits.float() if short else logits).softmax(3).to(value.dtype) @ value

@@ -11,12 +11,14 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from planktonray.errors import InputError, ModelError
+from planktonray.features.encoders import fastest
 from planktonray.features.encoders.compact import CompactEncoder, token_batches, token_plan
 from planktonray.features.encoders.interface import build_encoder
 from planktonray.features.recipes import RECIPES, parse_spec
 from planktonray.features.resize import bicubic, bilinear, resize_by_products
 from planktonray.features.vit.backbone import load_vit
 from planktonray.features.vit.model import Embedder
+from planktonray.int8_products import SAFE_LEVELS
 from planktonray.sources.files.images import decode_image
 from planktonray.sources.ifcb.bins import read_bin
 from planktonray.sources.listing import FoundBin, list_source
@@ -92,7 +94,11 @@ def test_a_vector_does_not_depend_on_its_batch_mates(compact):
 
 
 @pytest.mark.parametrize("images", [odd_images, pytest.param(real_images, marks=needs_data)], ids=["drawn", "real"])
-def test_the_fast_path_matches_float32(compact, images):
+@pytest.mark.parametrize("has_vnni", [True, False], ids=["this CPU", "7-bit weights"])
+def test_the_fast_path_matches_float32(compact, images, has_vnni, monkeypatch):
+    if not has_vnni:
+        monkeypatch.setattr(fastest, "weight_levels", lambda probe: SAFE_LEVELS)
+        compact = build_encoder("compact")
     exact = CompactEncoder(load_vit(DINO, None), fewer_tokens=RECIPES["compact"].parameters["fewer_tokens"])
     images = list(images())
     assert cosines(compact.encode(images), exact.encode(images)).min() > 0.998
