@@ -17,7 +17,7 @@ from planktonray.records import Array
 _WINDOWS, _FEWEST_PAST_DAYS = (3, 5, 12), 5  # sampled days
 FIRST_JUDGED_DAY = _WINDOWS[0] + _FEWEST_PAST_DAYS
 _SEEDS, _SEED_NEIGHBOURS, _SEED_DOUBT, _SEED_LOG_RISE = 5000, np.array([5, 10, 15, 20, 30, 40, 60]), 1e-2, 0.8
-_FEWEST_TRIES, _MOST_TRIES, _IMAGES_PER_TRY = 4, 40, 2000
+_FEWEST_TRIES, _MOST_TRIES, _IMAGES_PER_TRY = 8, 40, 2000
 _MOST_FOUND = 20
 _LOCAL_PAST, _LOCAL_RECENT, _GAMMA = 300, 200, 3
 _RANKED_PAST, _RANKED_SHARE = 1300, 0.02  # of the past: so many images, or this share if that is more

@@ -18,7 +18,7 @@ from planktonray.store.storage import Store
 
 _TIME_COLUMN = {"populations": "day", "mismatches": "day"}
 _LEAST_MB, _MB_A_THREAD = 1200, 250
-_WITH_VERDICTS = ("scores", "all_scores")
+_WITH_VERDICTS = ("scores", "all_scores", "scored_sizes")
 
 
 @contextmanager

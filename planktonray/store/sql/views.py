@@ -30,6 +30,7 @@ VIEWS = {
     "populations": "populations",
     "samples": "counts",
     "sizes": "sizes",
+    "scored_sizes": "scores",
     "classes": "classes",
     "alerts": "alerts",
     "evaluations": "evaluations",
@@ -45,13 +46,14 @@ VIEWS = {
     "group_populations": "image_groups",
     "newcomer_images": "newcomer_images",
 }
+_OF_CURRENT_BANK = ("scores", "anomalies", "scored_sizes", "counts", "samples", "mismatches", "newcomer_images")
 _BOOKKEEPING = {"rejects": "stamp", "audit_images": "stratum, predicted_class"}
 
 
 def view_files(manifest: Manifest, view: str) -> list[File]:
     if VIEWS[view] == "image_groups":
         return [file for file in manifest.select("image_groups") if file.owner == manifest.current_grouping]
-    current_only = view in ("scores", "anomalies", "counts", "samples", "mismatches", "newcomer_images")
+    current_only = view in _OF_CURRENT_BANK
     files = manifest.select(VIEWS[view], (manifest.current_bank or "") if current_only else None)
     return sorted(files, key=lambda file: file.year or 0)  # so that a series comes in its order
 
@@ -83,6 +85,8 @@ def view_sql(
             return _corrected(db, manifest, rows, keep_skipped=True)
         case "sizes":
             return _corrected(db, manifest, with_micrometres(manifest, rows), keep_skipped=True)
+        case "scored_sizes":
+            return _scored_sizes(db, manifest, years, join_verdicts)
         case "predictions":
             return _corrected(db, manifest, rows, keep_skipped=False)
         case "features":
@@ -111,6 +115,18 @@ def view_sql(
         case "imports":
             return _imports(imports_of(db.store, manifest))
     return f"(SELECT * EXCLUDE ({_BOOKKEEPING[view]}) FROM {rows})" if view in _BOOKKEEPING else rows
+
+
+def _scored_sizes(db: Database, manifest: Manifest, years: Collection[int | None] | None, join_verdicts: bool) -> str:
+    """Joined a year at a time, since DuckDB fails to spill a join of hundreds of millions of rows."""
+    held = [file.year for file in view_files(manifest, "scores") if years is None or file.year in years]
+    joins = (
+        f"""SELECT s.*, z.* EXCLUDE (image_id, bin_id, time, year, instrument, site)
+            FROM {view_sql(db, manifest, "scores", one, join_verdicts)} s
+            JOIN {view_sql(db, manifest, "sizes", one)} z USING (image_id)"""
+        for one in [[year] for year in dict.fromkeys(held)] or [[]]
+    )
+    return f"({' UNION ALL '.join(joins)})"
 
 
 def _group_view(db: Database, manifest: Manifest, view: str, rows: str) -> str:
