@@ -118,9 +118,9 @@ def export(
 
 
 def export_tables(store: Location, output: Location, *, views: Names = (), form: str = "parquet") -> list[str]:
-    """A file for each view, all from one commit. By default every view but `features` and `all_scores`."""
+    """A file for each view, all from one commit. By default all but `features`, `all_scores` and `scored_sizes`."""
     names = [name.lower() for name in arguments.names(views)] or [
-        v for v in VIEWS if v not in ("features", "all_scores")
+        v for v in VIEWS if v not in ("features", "all_scores", "scored_sizes")
     ]
     checks = {
         "Tables are written as parquet or csv.": form in ("parquet", "csv"),

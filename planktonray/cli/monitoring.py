@@ -9,7 +9,6 @@ import planktonray
 from planktonray import defaults
 from planktonray.cli import options as o
 from planktonray.cli.app import EXIT_NEW_ALERT, command
-from planktonray.log import log
 from planktonray.phrases import amount
 
 if TYPE_CHECKING:
@@ -74,8 +73,6 @@ def alerts(
             store, announce=fail_on_new, show=lambda result: show(result.episodes), **given, **vars(where)
         )
         new = found.new
-        for taxon in found.unmonitored:
-            log.warning(f"{taxon} is on the watch list and is not monitored, but for verdicts: the bank lacks it.")
     else:
         raise typer.BadParameter("Give --store or --counts.")
     raise typer.Exit(EXIT_NEW_ALERT if fail_on_new and new else 0)

@@ -15,6 +15,8 @@ from planktonray.cli.app import EXIT_INPUTS_FAILED, command, exit_if_failed, nam
 from planktonray.log import log
 from planktonray.phrases import counted
 
+_VIEWS_HELP = "For tables. Default: all but features, all_scores and scored_sizes."
+
 
 @command
 def review(
@@ -100,7 +102,7 @@ def export(
     ] = None,
     bank: o.Bank = None,
     archives: o.MovedTo = None,
-    view: Annotated[list[str] | None, Option(help="For tables. Default: all but features and all_scores.")] = None,
+    view: Annotated[list[str] | None, Option(help=_VIEWS_HELP)] = None,
     file_format: Annotated[Literal["parquet", "csv"], Option("--format", help="For tables.")] = "parquet",
 ) -> None:
     """Write image folders, an EcoTaxa archive, _class.h5 files or whole views."""

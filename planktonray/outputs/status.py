@@ -2,7 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from planktonray import defaults
 from planktonray.phrases import counted
+from planktonray.records import Row
 from planktonray.store.sql.status import Status
 
 if TYPE_CHECKING:
@@ -25,6 +27,12 @@ def removal_text(removal: "Removal", dry_run: bool) -> str:
         f"The current bank is then {removal.current_bank}." if removal.current_bank else "No bank is then current.",
     ]
     return "\n".join(lines if dry_run else [*lines, "`planktonray run` trains and scores whatever this has outdated."])
+
+
+def _rate_rule_text(rules: Row) -> str:
+    if not rules.get("paper"):
+        return f"the rate rule's budget is {rules.get('budget', defaults.EPISODES_A_YEAR):g} a year"
+    return "the rate rule is the paper's" + (f", at {rules['limit']:g} a day" if rules.get("limit") is not None else "")
 
 
 def status_text(status: Status) -> str:
@@ -50,7 +58,7 @@ def status_text(status: Status) -> str:
             f"that {one['reason']}"
             for one in status["mismatches"]
         ),
-        f"Alerts    {status['alerts']:,}",
+        f"Alerts    {status['alerts']:,} ({_rate_rule_text(status['alert_rules'])})",
         f"Rejects   {status['failed']:,} failed, {status['warnings']:,} warnings",
         *(f"  {failure['source']}: {failure['reason']}" for failure in status["failures"]),
     ]

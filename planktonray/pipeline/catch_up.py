@@ -8,7 +8,7 @@ from planktonray.log import log
 from planktonray.pipeline.alerts.news import new_alerts
 from planktonray.pipeline.alerts.rows import Alert
 from planktonray.pipeline.alerts.stage import update_alerts
-from planktonray.pipeline.alerts.watch import unmonitored
+from planktonray.pipeline.alerts.watch import warn_of_unmonitored
 from planktonray.pipeline.alerts.webhook import post_news, webhook_url
 from planktonray.pipeline.audits.results import refresh_audits
 from planktonray.pipeline.banks import make_current
@@ -58,10 +58,7 @@ def catch_up(writer: Writer, cluster: Cluster, training: Training, request: Requ
     update_alerts(writer, cluster.map)
     refresh_audits(writer)
     post_news(writer)
-    for taxon in unmonitored(writer.manifest):
-        log.warning(
-            f"{taxon} is on the watch list and is not monitored, since {bank or 'the store'} has no such class."
-        )
+    warn_of_unmonitored(writer.manifest)
     grouping = writer.manifest.groupings.get(str(writer.manifest.current_grouping))
     return Run(extraction, bank, scored, new_alerts(writer.store, writer.manifest), grouping.groups if grouping else 0)
 

@@ -29,6 +29,18 @@ def test_sizes_added_later_are_those_of_one_pass(lab, tiny, tmp_path, caplog):
     assert rows(lab.store, SIZES) == rows(tmp_path / "other", SIZES) and len(rows(lab.store, SIZES)) == 20 + 48
 
 
+def test_scored_sizes_is_the_plain_join_in_every_year_with_verdicts_and_corrections(lab, tmp_path):
+    write_bin(lab.archive, datetime(2023, 3, 1), shapes(3))
+    planktonray.run(lab.store, biovolume=True)
+    first = value(lab.store, "SELECT min(image_id) FROM scores")
+    planktonray.label(lab.store, table(tmp_path / "v.csv", "image_id,label", f"{first},bead"))
+    planktonray.metadata(lab.store, table(tmp_path / "m.csv", "pid,sample_time", f"{first[:-6]},2023-06-01"))
+    for within in ("true", "s.year = 2023", "s.class = 'bead'"):
+        query = f"SELECT image_id, s.time, s.class, score, area_px FROM {{}} WHERE {within} ORDER BY ALL"
+        plain = rows(lab.store, query.format("scores s JOIN sizes USING (image_id)"))
+        assert rows(lab.store, query.format("scored_sizes s")) == plain and plain[0][::2][:2] == (first, "bead")
+
+
 def test_from_feature_files_to_carbon(site, store, tmp_path):
     def features(name, volume, count=20):
         lines = [f"{number},1,{volume},50" for number in range(1, count + 1)]

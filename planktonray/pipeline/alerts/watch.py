@@ -1,10 +1,12 @@
 """The watch list against the concentrations."""
 
+import difflib
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 
+from planktonray.log import log
 from planktonray.monitor.episodes import Day
 from planktonray.monitor.limits import concentration_text, highest_crossed, watch_episodes
 from planktonray.pipeline.alerts.rows import Alert, alert_of
@@ -48,6 +50,15 @@ def watch_list(manifest: Manifest) -> dict[str, list[Level]]:
     for level in sorted(levels, key=lambda level: level.per_ml):
         found[class_key(level.taxon)].append(level)
     return dict(sorted(found.items()))
+
+
+def warn_of_unmonitored(manifest: Manifest) -> None:
+    bank = manifest.banks.get(manifest.current_bank or "")
+    known = {class_key(name): name for name in bank.classes} if bank else {}
+    for taxon in unmonitored(manifest):
+        close = difflib.get_close_matches(class_key(taxon), known, 1, 0.75)
+        warning = f"{taxon} is on the watch list and is not monitored, but for verdicts: the bank has no such class."
+        log.warning(warning + (f" Did you mean {known[close[0]]}?" if close else ""))
 
 
 def unmonitored(manifest: Manifest) -> list[str]:

@@ -68,7 +68,7 @@ def _results(writer: Writer, db: Database, name: str) -> tuple[list[Row], list[R
     note = None
     if not record.ml or total != record.images:  # else corrected volumes apply
         ml = record.ml
-        note = ml and "Bins of this period have come or gone since. These figures are for those that it was drawn from."
+        note = ml and "The period's scored bins have changed since. These figures are for those that it was drawn from."
     abundances = []
     for label, *values in zip(classes, *(part + known for part in estimate_totals(parts)), strict=True):
         figures = dict(zip(("", "_low", "_high"), map(float, values), strict=True))

@@ -26,6 +26,7 @@ class Status(TypedDict):
     banks: dict[str, Row]
     current_bank: str | None
     alerts: int
+    alert_rules: Row  # the rate rule's settings and the watch list, once any has been given
     mismatches: list[Row]  # classes that have won images plainly unlike their labelled ones
     failed: int
     warnings: int
@@ -62,6 +63,7 @@ def summarise(store: Store, manifest: Manifest) -> Status:
         },
         "current_bank": manifest.current_bank,
         "alerts": manifest.rows("alerts", manifest.current_bank),
+        "alert_rules": manifest.options.get("alerts", {}),
         "mismatches": mismatches,
         "failed": rejects[True],
         "warnings": rejects[False],

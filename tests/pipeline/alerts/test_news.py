@@ -82,3 +82,10 @@ def test_an_instrument_that_stops_is_news_once(store):
 
     assert [news(day) for day in (2, 4, 5, 900)] == [[], ["No bin has come since 2022-01-03 12:00 UTC."], [], []]
     assert rows(store, "SELECT kind, ongoing FROM alerts") == [("silence", False)]
+
+
+def test_a_misspelt_watched_class_gets_a_suggestion_and_status_shows_the_rate_rule(lab, tmp_path, caplog):
+    planktonray.alerts(lab.store, watch=table(tmp_path / "watch.csv", "class,per_ml", "Penate,1", "star,1"), budget=5)
+    misspelt, absent = (record.message for record in caplog.records if "not monitored" in record.message)
+    assert misspelt.endswith("Did you mean pennate?") and "Did you mean" not in absent
+    assert "budget is 5 a year" in cli("status", "--store", lab.store).output
