@@ -171,14 +171,14 @@ def _fit_days(shared: _Shared, keys: Mapping[Key, int]) -> dict[Key, _DayFit]:
     days = sorted({day for _, day in keys if day})
     thinned = f"QUALIFY row_number() OVER (PARTITION BY site, time::DATE ORDER BY md5(image_id)) <= {_FITTED_IMAGES}"
     with connect(shared.store) as db:
+        db.define(wanted=rows_to_table("compositions", [{"site": site, "day": day} for site, day in keys]))
         rows = db.table(
             f"""SELECT site, time, nearest_class, score, coalesce(size_deviation, 0) AS size_deviation, evidence
-                FROM {_unskipped(db, "scores", _holding(shared.files, keys), shared.corrections)}
-                WHERE time >= $first AND time < $end AND list_contains($days::DATE[], time::DATE)
-                      OR $undated AND time IS NULL
+                FROM {_unskipped(db, "scores", _holding(shared.files, keys), shared.corrections)} s
+                SEMI JOIN wanted w ON w.site IS NOT DISTINCT FROM s.site AND w.day IS NOT DISTINCT FROM s.time::DATE
+                WHERE time >= $first AND time < $end OR $undated AND time IS NULL
                 {thinned if max(keys.values()) > _FITTED_IMAGES else ""}
                 ORDER BY image_id""",
-            days=days,
             first=min(days, default=date.min),
             end=max(days, default=date.min) + timedelta(days=1),
             undated=any(day is None for _, day in keys),
@@ -187,12 +187,11 @@ def _fit_days(shared: _Shared, keys: Mapping[Key, int]) -> dict[Key, _DayFit]:
     margins, deviations = rows["score"].to_numpy(), rows["size_deviation"].to_numpy()
     fits = {}
     for key, own in by_day(rows, rows["site"]):
-        if key in keys:
-            accepted = margins[own] >= 0
-            weights = day_weights(evidence[own[accepted]])
-            won = np.where(accepted, probabilities(evidence[own], weights).argmax(1), nearest[own])
-            mismatches = find_mismatches(won, margins[own] >= TYPICAL_MARGIN, deviations[own])
-            fits[key] = _DayFit(weights, [one for one in mismatches if not shared.exempt[one.index]])
+        accepted = margins[own] >= 0
+        weights = day_weights(evidence[own[accepted]])
+        won = np.where(accepted, probabilities(evidence[own], weights).argmax(1), nearest[own])
+        mismatches = find_mismatches(won, margins[own] >= TYPICAL_MARGIN, deviations[own])
+        fits[key] = _DayFit(weights, [one for one in mismatches if not shared.exempt[one.index]])
     return fits
 
 
