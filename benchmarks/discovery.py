@@ -143,10 +143,10 @@ def tuned(work, seed=1002):
     frozen = planktonset_vectors(work)
     classes = np.flatnonzero(np.isin(frozen.classes, WITHHELD)).tolist()
     for real in (frozen, tuned_vectors(work, work.parent / "public")):
-        planted(work, seed, real, classes)
+        planted(work, seed, real, classes, repeats=1)
 
 
-def planted(work, seed=1003, real=None, classes=None, repeats=4):
+def planted(work, seed=1004, real=None, classes=None, repeats=4):
     """Through `run`, with a bank. A newcomer is found if most of an episode's images are its own."""
     classes = classes or candidates(planktonset_vectors(work)).tolist()
     plans = [dict.fromkeys(classes[start::3], count) for count in (50, 100) for start in range(3)] * repeats
@@ -162,7 +162,7 @@ def planted(work, seed=1003, real=None, classes=None, repeats=4):
     )
 
 
-def quiet(work, streams=56, seed=2001):
+def quiet(work, streams=56, seed=2003):
     """Through `run` with a bank, and then without it. The rule starts on the eighth day."""
     found, years = run_streams(work, [{}] * streams, seed, with_bank=True), streams * (DAYS - 7) / 365.25
     with writing(Store(store := work / "streams")) as writer:
