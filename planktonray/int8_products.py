@@ -14,7 +14,7 @@ Product = Callable[[NDArray[Any]], NDArray[Any]]  # of some rows with a fixed ma
 SAFE_LEVELS, ALL_LEVELS = 63, 127
 IS_FASTER = sys.platform != "darwin"  # a Mac has a matrix unit for float32, which these kernels do not use
 WIDEST = 2048  # rows up to this width give sums that float32 holds exactly
-_PROBE_SIDE = 64
+_PROBE_SIDE, _MIDDLE = 64, 128
 _WORTH_IMPORTS = 1e10  # multiplications
 
 
@@ -29,20 +29,18 @@ def quiet_onnxruntime() -> Any:
 
 
 def product_graph(weight: NDArray[Any], scale: NDArray[Any], zero: int) -> bytes:
-    """`round(x) @ weight * scale`, for `x + zero` from 0 to 255. The package onnx takes half a second to import."""
+    """`(x - zero) @ weight * scale`, for bytes `x`. The package onnx takes half a second to import."""
     from onnx import TensorProto, helper, numpy_helper
 
     arrays: dict[str, Any] = {"weight": weight, "scale": scale, "one": np.float32(1), "zero": np.uint8(zero)}
-    nodes = [
-        helper.make_node("QuantizeLinear", ["x", "one", "zero"], ["bytes"]),
-        helper.make_node(
-            "MatMulIntegerToFloat", ["bytes", "weight", "one", "scale", "zero"], ["y"], domain="com.microsoft"
-        ),
-    ]
-    inputs, outputs = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, None])] for name in "xy")
+    node = helper.make_node(
+        "MatMulIntegerToFloat", ["x", "weight", "one", "scale", "zero"], ["y"], domain="com.microsoft"
+    )
+    x = helper.make_tensor_value_info("x", TensorProto.UINT8, [None, None])
+    y = helper.make_tensor_value_info("y", TensorProto.FLOAT, [None, None])
     constants = [numpy_helper.from_array(np.asarray(array), name) for name, array in arrays.items()]
     versions = [helper.make_opsetid("", 18), helper.make_opsetid("com.microsoft", 1)]
-    graph = helper.make_graph(nodes, "layer", inputs, outputs, initializer=constants)
+    graph = helper.make_graph([node], "layer", [x], [y], initializer=constants)
     return helper.make_model(graph, opset_imports=versions, ir_version=9).SerializeToString()
 
 
@@ -58,7 +56,7 @@ def load_graph(graph: bytes) -> Product:
 
 def weight_levels(probe: bytes) -> int:
     """The largest weight that this CPU multiplies exactly, by the graph of `overflow_probe`."""
-    y = load_graph(probe)(np.full((_PROBE_SIDE, _PROBE_SIDE), 255, np.float32))
+    y = load_graph(probe)(np.full((_PROBE_SIDE, _PROBE_SIDE), 255, np.uint8))
     return ALL_LEVELS if (y == 255 * ALL_LEVELS * _PROBE_SIDE).all() else SAFE_LEVELS
 
 
@@ -81,15 +79,17 @@ class RoundedProduct:
 
     @cached_property
     def _in_integers(self) -> Product:
-        return load_graph(product_graph(self.weight.astype(np.int8), self.scale, 128))
+        return load_graph(product_graph(self.weight.astype(np.int8), self.scale, _MIDDLE))
 
     def __call__(self, x: NDArray[Any]) -> NDArray[Any]:
-        step = np.maximum(x.max(1), -x.min(1)).clip(1e-12)[:, None] / 127
-        levels = x * (1 / step)
+        from planktonray.int8_loops import finish, round_rows  # Numba takes half a second
+
+        height, width = self.weight.shape
+        levels, steps = round_rows(x, np.ones(height, np.float32), np.zeros(height, np.float32), _MIDDLE)
         RoundedProduct.done += len(x) * self.weight.size
         if IS_FASTER and RoundedProduct.done > _WORTH_IMPORTS:
             y = self._in_integers(levels)
         else:  # with the same result
-            y = np.rint(levels, out=levels) @ self.weight * self.scale
-        y *= step
+            y = (levels - np.float32(_MIDDLE)) @ self.weight * self.scale
+        finish(y, steps, np.zeros(width, np.float32), None, False)
         return y

@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import scipy
 from hypothesis import given
 from hypothesis import strategies as st
 
 from planktonray import int8_products
+from planktonray.int8_loops import finish, round_rows
 from planktonray.int8_products import WIDEST, RoundedProduct
 
 
@@ -26,6 +28,33 @@ def test_a_rounded_product_is_close_and_the_same_in_integers_and_for_a_row_alone
 
 
 def test_the_largest_sums_and_rows_of_zeros_are_exact():
-    x = np.repeat(np.float32([[127], [-127], [0]]), WIDEST, 1)
+    x = np.repeat(np.float32([[127], [-128], [0]]), WIDEST, 1)
     for y in both_ways(np.full((WIDEST, 1), 63, np.float32), x):
-        assert y[:, 0].tolist() == [127 * 63 * WIDEST, -127 * 63 * WIDEST, 0]
+        assert y[:, 0].tolist() == [127 * 63 * WIDEST, -128 * 63 * WIDEST, 0]
+
+
+@given(st.integers(1, 9), st.integers(1, 300), st.sampled_from([48, 128]), st.integers(0, 1000))
+def test_each_value_goes_to_its_nearest_step_and_a_row_reaches_an_end_of_the_bytes(rows, width, zero, seed):
+    random = np.random.default_rng(seed)
+    x, (gain, shift) = (random.standard_normal((count, width), np.float32) for count in (rows, 2))
+    levels, steps = round_rows(x, gain, shift, zero)
+    assert (np.abs((x * gain + shift) / steps[:, None] - (levels.astype(int) - zero)) < 0.501).all()
+    assert ((levels.min(1) == 0) | (levels.max(1) == 255)).all()
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_a_value_that_is_not_finite_spoils_its_own_row_and_no_other(bad):
+    x = np.ones((3, 40), np.float32)
+    x[1, 7] = bad
+    for y in both_ways(np.ones((40, 2), np.float32), x):
+        assert y[::2] == pytest.approx(40) and not np.isfinite(y[1]).any()
+
+
+def test_a_product_is_finished_with_gelu_or_a_residual():
+    x = np.linspace(-30, 30, 6000, dtype=np.float32).reshape(2, -1)
+    steps, bias = np.float32([2, 0.5]), np.full(3000, 0.25, np.float32)
+    activated, added = ((x - bias) / steps[:, None] for _ in range(2))
+    finish(activated, steps, bias, None, True)
+    finish(added, steps, bias, x**2, False)
+    assert activated == pytest.approx(x * scipy.stats.norm.cdf(x), abs=4e-4)
+    assert added == pytest.approx(x + x**2, rel=1e-5, abs=1e-5)

@@ -55,6 +55,7 @@ def scorer(fitted: Fitted) -> Scorer:
     arrays = fitted.shared
     times = RoundedProduct if arrays.get("rounded", False) else plain_product
     project, regress = times(arrays["axes"]), regressor(arrays, times)
+    compare, classes = times(np.hstack([arrays["means"].T, arrays["span"]])), len(arrays["means"])
 
     def score(x: Array) -> Array:
         x = standardise(arrays, x)
@@ -62,9 +63,9 @@ def scorer(fitted: Fitted) -> Scorer:
         projected /= np.sqrt(length).clip(1e-12)[:, None]
         z, whitened_length = _on_sphere(arrays, projected)
         regression = regress(z)
-        cosine = z @ arrays["means"].T
+        cosine, in_span = np.split(compare(z), [classes], 1)
         from_all = arrays["distance_share"] * np.log1p(length * whitened_length)[:, None]
-        in_span = z @ arrays["span"] * np.sqrt(whitened_length)[:, None]
+        in_span = in_span * np.sqrt(whitened_length)[:, None]
         squared = squared_distances(in_span, arrays["span_means"]).clip(0)
         scores = regression + cosine - from_all - arrays["span_share"] * np.log(squared + _SPAN_FLOOR)
         # The regression estimates a probability, but can fall below 0.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,7 +16,7 @@ from planktonray.features.encoders.interface import Encoder
 from planktonray.features.int8.drawings import drawings
 from planktonray.features.int8.products import int8_linear, with_graph
 from planktonray.features.int8.rounding import Moments, rounded
-from planktonray.features.vit.model import Layer, Linear, LinearMaker, Vit, packed_linear
+from planktonray.features.vit.model import Layer, Linear, LinearMaker, Vit, byte_tensor, packed_linear
 from planktonray.int8_products import ALL_LEVELS, IS_FASTER, overflow_probe, weight_levels
 from planktonray.records import Array, Pixels
 
@@ -43,22 +44,29 @@ class OnThreads:
 
 def fastest(vit: Vit, device: str, build: Builder, *settings: object) -> Encoder:
     """`settings` are those of `build` that change what the model is shown."""
+    dtype = fast_dtype(torch.device(device), vit.bf16_safe)
     if device == "cpu" and IS_FASTER and vit.width in _WIDTHS:
         levels = weight_levels(_kept_probe())  # machines of several kinds may share a cache
-        cached = cache_file("int8-graphs", vit.digest, settings, levels)
+        cached = cache_file("int8-layers", vit.digest, settings, levels)
         if layers := split_groups(kept(cached, lambda: flatten_groups(_round_layers(build, levels)))):
             with one_thread():
-                return OnThreads(build(torch.float32, partial(_linear, layers)))
-    return build(fast_dtype(torch.device(device), vit.bf16_safe), packed_linear)
+                return OnThreads(build(torch.float32, partial(_linear, layers, dtype)))
+    return build(dtype, packed_linear)
 
 
-def _linear(layers: Rounded, layer: Layer) -> Linear:
-    return int8_linear(layers[layer.name], layer.kind) if layer.name in layers else packed_linear(layer)
+def _linear(layers: Rounded, dtype: torch.dtype, layer: Layer) -> Linear:
+    """The largest layer that was not rounded multiplies in `dtype`."""
+    if layer.name in layers:
+        return int8_linear(layers[layer.name], layer.kind)
+    if dtype == torch.float32 or layer.kind != "fc2":
+        return packed_linear(layer)
+    linear = packed_linear(replace(layer, weight=layer.weight.to(dtype), bias=layer.bias.to(dtype)))
+    return lambda x, residual: residual + linear(x.to(dtype))
 
 
 def _kept_probe() -> bytes:
     """So that a start needs no import of onnx."""
-    made = kept(cache_file("int8-probe"), lambda: {"graph": torch.tensor(list(overflow_probe()), dtype=torch.uint8)})
+    made = kept(cache_file("int8-overflow"), lambda: {"graph": byte_tensor(overflow_probe())})
     return made["graph"].numpy().tobytes()
 
 
@@ -76,5 +84,5 @@ def _round_layers(build: Builder, levels: int) -> Rounded:
     encoder, others = build(torch.float32, observed), drawings(_CHECKED, seed=1)
     encoder.encode(drawings(_DRAWINGS))
     layers = {one.layer.name: with_graph(rounded(one, levels), one.layer.kind) for one in seen}
-    exact, close = encoder.encode(others), build(torch.float32, partial(_linear, layers)).encode(others)
+    exact, close = encoder.encode(others), build(torch.float32, partial(_linear, layers, torch.float32)).encode(others)
     return layers if (unit_rows(exact) * unit_rows(close)).sum(1).mean() >= _LEAST_COSINE else {}

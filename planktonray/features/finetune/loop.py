@@ -18,7 +18,7 @@ from planktonray.errors import ModelError
 from planktonray.features.device import upload
 from planktonray.features.finetune.config import SMALLEST_BATCH, FinetuneConfig, Progress, balancing_chances
 from planktonray.features.finetune.model import FinetuneModel
-from planktonray.features.vit.model import Vit, text_tensor
+from planktonray.features.vit.model import Vit, byte_tensor
 from planktonray.features.vit.pose import ReducedImage, are_scenes, reduce_image
 from planktonray.records import Array, Pixels, WorkerContext
 
@@ -126,7 +126,7 @@ class _Tuning:
     def _checkpoint(self) -> bytes:
         groups = {"now": self.model.state_dict(), "kept": self.kept} | self.optimizer.state_dict()["state"]
         tensors = flatten_groups(groups)
-        tensors["progress"] = text_tensor(json.dumps(asdict(self.progress)))
+        tensors["progress"] = byte_tensor(json.dumps(asdict(self.progress)).encode())
         return safetensors.torch.save(tensors | {"scenes": torch.tensor([self.model.embedder.scenes])})
 
     def _restore(self, saved: dict[str, Tensor]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from planktonray.features.vit.model import Linear
+from planktonray.features.vit.model import Linear, byte_tensor
 from planktonray.int8_products import load_graph, product_graph
 
 
@@ -13,22 +13,21 @@ def with_graph(layer: Mapping[str, Tensor], kind: str) -> dict[str, Tensor]:
     """The form that is kept and run."""
     zero = 48 if kind == "fc2" else 128  # what GELU gives lies mostly above its mean
     data = product_graph(layer["weight"].numpy().T, layer["scale"].numpy(), zero)
-    graph = torch.frombuffer(bytearray(data), dtype=torch.uint8)
-    return {name: layer[name] for name in ("gain", "shift", "bias")} | {"graph": graph, "zero": torch.tensor(zero)}
+    kept = {name: layer[name] for name in ("gain", "shift", "bias")}
+    return kept | {"graph": byte_tensor(data), "zero": torch.tensor(zero)}
 
 
 def int8_linear(layer: Mapping[str, Tensor], kind: str) -> Linear:
-    """It runs on the calling thread alone. The steps around the product are faster in torch."""
+    """It runs on the calling thread alone."""
+    from planktonray.int8_loops import finish, round_rows  # Numba takes half a second, and a GPU has no use for it
+
     product, zero = load_graph(layer["graph"].numpy().tobytes()), int(layer["zero"])
+    gain, shift, bias = (layer[name].numpy() for name in ("gain", "shift", "bias"))
 
     def apply(x: Tensor, residual: Tensor | None = None) -> Tensor:
-        levels = torch.addcmul(layer["shift"], x.flatten(0, -2), layer["gain"])
-        # Each token has a step of its own, so that its result does not depend on the other tokens.
-        step = torch.maximum(levels.amax(1, True) / (255 - zero), levels.amin(1, True) / -zero).clamp_(min=1e-12)
-        y = torch.from_numpy(product(levels.mul_(step.reciprocal()).numpy()))
-        y = torch.addcmul(layer["bias"], y, step, out=y).unflatten(0, x.shape[:-1])
-        if kind == "fc1":
-            return torch.ops.aten.gelu_(y)
-        return y if residual is None else y.add_(residual)
+        levels, steps = round_rows(x.numpy().reshape(-1, len(gain)), gain, shift, zero)
+        y = product(levels)
+        finish(y, steps, bias, None if residual is None else residual.numpy().reshape(y.shape), kind == "fc1")
+        return torch.from_numpy(y.reshape(*x.shape[:-1], -1))
 
     return apply

@@ -18,8 +18,8 @@ _LAYERS = ("qkv", "proj", "fc1", "fc2")
 _STORED_KEYS = {"depth": "depth", "heads": "heads", "eps": "eps", "digest": "digest", "steady": "bf16_safe"}
 
 
-def text_tensor(text: str) -> Tensor:
-    return torch.tensor(list(text.encode()), dtype=torch.uint8)
+def byte_tensor(data: bytes) -> Tensor:
+    return torch.frombuffer(bytearray(data), dtype=torch.uint8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Vit:
 
     def to_bytes(self) -> bytes:
         config = {key: getattr(self, name) for key, name in _STORED_KEYS.items()}
-        return safetensors.torch.save(self.tensors | {"config": text_tensor(json.dumps(config))})
+        return safetensors.torch.save(self.tensors | {"config": byte_tensor(json.dumps(config).encode())})
 
     @staticmethod
     def from_bytes(data: bytes) -> "Vit":
@@ -131,6 +131,9 @@ class Trunk:
         self, vit: Vit, blocks: range, device: torch.device, dtype: torch.dtype, linear: LinearMaker = packed_linear
     ) -> None:
         self.vit, self.dtype = vit, dtype
+        # A CPU normalises twice as fast with a gain and a shift as without.
+        ones = torch.ones(vit.width, device=device)
+        self.no_change = {kind: (ones.to(kind), 0 * ones.to(kind)) for kind in (torch.float32, dtype)}
 
         def layer(block: int, name: str) -> Linear:
             weight, bias = (vit.tensors[f"{block}.{name}.{part}"].to(device, dtype) for part in ("weight", "bias"))
@@ -139,7 +142,7 @@ class Trunk:
         self.blocks = [[layer(block, name) for name in _LAYERS] for block in blocks]
 
     def normalise(self, x: Tensor) -> Tensor:
-        return F.layer_norm(x, x.shape[-1:], eps=self.vit.eps)
+        return F.layer_norm(x, x.shape[-1:], *self.no_change[x.dtype], self.vit.eps)
 
     def states(self, x: Tensor, class_token_only: bool = False) -> Iterator[tuple[Tensor, Tensor]]:
         """The tokens after each block, as they are and normalised. The last block can skip all but the class token."""
