@@ -205,9 +205,7 @@ def busy(work, each=100_000, past=6):
         ["newcomers", "found", "false"],
         [[len(new), len(hits), sum(i not in new for *_, i in found)]],
     )
-    add_days(past + 3, 10)
-    add_days(10, 12)
-    add_days(12, 13)
+    add_days(past + 3, 13)
     show("The rule's cost", ["new days", "CPU seconds"], rows)
 
 

@@ -25,6 +25,13 @@ def squared_distances(x: NDArray[Any], points: NDArray[Any]) -> NDArray[Any]:
     return squared_lengths(x)[:, None] + (points**2).sum(1) - 2 * x @ points.T
 
 
+def gaussian_kernel(a: NDArray[Any], b: NDArray[Any], gamma: float) -> NDArray[Any]:
+    """Between rows of length 1."""
+    kernel = (gamma * a) @ b.T
+    kernel -= gamma
+    return np.exp(kernel, out=kernel)
+
+
 def flatten_groups(groups: Mapping[Any, Mapping[str, T]]) -> dict[str, T]:
     """Under the keys `group/name`, since a safetensors file has no nesting."""
     return {f"{group}/{name}": value for group, members in groups.items() for name, value in members.items()}

@@ -20,7 +20,7 @@ from planktonray.pipeline.alerts.notes import note_on
 from planktonray.pipeline.alerts.predictions import prediction_alerts
 from planktonray.pipeline.alerts.rows import Alert
 from planktonray.pipeline.alerts.stage import Rules, alerts_are_current, daily, rate_rows, update_alerts
-from planktonray.pipeline.alerts.watch import limit_texts, unmonitored, warn_of_unmonitored, watch_list
+from planktonray.pipeline.alerts.watch import limit_texts, warn_of_unmonitored, watch_list
 from planktonray.pipeline.alerts.webhook import post_news, webhook_url
 from planktonray.pipeline.banks import find_bank
 from planktonray.pipeline.discovery.newcomers import compared_set
@@ -80,8 +80,7 @@ def alerts(
     is_current = name == (manifest.current_bank or "")
     with _with_current_alerts(store, where) if is_current else reading(store) as (opened, manifest):
         episodes = opened.read_all(manifest, "alerts", name).to_pylist()
-        result = Alerts(episodes, new_alerts(opened, manifest) if is_current else [], unmonitored(manifest))
-    warn_of_unmonitored(manifest)
+        result = Alerts(episodes, new_alerts(opened, manifest) if is_current else [], warn_of_unmonitored(manifest))
     if announce and is_current and webhook_url():
         with suppress(BusyError, ReadOnlyError), holding(Store(store)) as writer:
             post_news(writer)

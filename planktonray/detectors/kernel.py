@@ -5,13 +5,15 @@ from collections.abc import Callable
 import numpy as np
 import scipy
 
+from planktonray.arrays import gaussian_kernel
 from planktonray.detectors.sample import Arrays
 from planktonray.detectors.whitening import class_weights
 from planktonray.int8_products import Product, plain_product
 from planktonray.records import Array
 
 EXACT_UP_TO, _EXACT_GAMMA, _PENALTY = 5000, 2.0, 0.03
-_FEWEST_LANDMARKS, _MOST_LANDMARKS, _IMAGES_PER_LANDMARK, _LEARNED_GAMMA = 768, 2048, 64, 4.0
+_LEARNED_GAMMA = 4.0  # part of the stored form: it marks a bank whose landmarks were learned
+_FEWEST_LANDMARKS, _MOST_LANDMARKS, _IMAGES_PER_LANDMARK = 768, 2048, 64
 _FEWEST_STEPS, _EPOCHS, _BATCH, _STARTING_IMAGES = 300, 8, 512, 20_000
 _LANDMARK_RATE, _WEIGHT_RATE, _NOISE = 0.1, 0.001, 0.25  # the first and last are lengths, for all values together
 
@@ -34,7 +36,7 @@ def fit_regression(z: Array, y: Array, seed: int) -> Arrays:
     importance = np.sqrt(class_weights(y))  # fully balanced, it would name the common classes less well
     importance, targets = importance / importance.mean(), np.eye(y.max() + 1, dtype=np.float32)[y]
     if len(z) <= EXACT_UP_TO:
-        left, gamma = _kernel(z, z, _EXACT_GAMMA), _EXACT_GAMMA
+        left, gamma = gaussian_kernel(z, z, _EXACT_GAMMA), _EXACT_GAMMA
         left[np.diag_indices(len(z))] += _PENALTY / importance
         landmarks, weights = z, _solve(left, targets)
     else:
@@ -56,7 +58,7 @@ def _learn(z: Array, targets: Array, importance: Array, random: np.random.Genera
     moments = [np.zeros((2, *values.shape), np.float32) for values, _ in learned]
     for step, rows in enumerate(random.choice(len(z), (steps, _BATCH), p=chances), 1):
         batch = z[rows] + noise[random.integers(len(noise), size=_BATCH)]
-        kernel = _kernel(batch, landmarks, _LEARNED_GAMMA)
+        kernel = gaussian_kernel(batch, landmarks, _LEARNED_GAMMA)
         errors = kernel @ weights - targets[rows]
         slopes = ((errors @ weights.T) * kernel).T @ batch, kernel.T @ errors
         pace = min(1, 2 * (1 - step / steps) + 0.02) * (1 - 0.99**step) ** 0.5 / (1 - 0.9**step)
@@ -69,17 +71,11 @@ def _learn(z: Array, targets: Array, importance: Array, random: np.random.Genera
 
 def _best_weights(z: Array, targets: Array, importance: Array, landmarks: Array) -> Array:
     root = np.sqrt(importance, dtype=np.float64)[:, None]
-    kernel = _kernel(z, landmarks, _LEARNED_GAMMA) * root
-    penalty = _PENALTY * (_kernel(landmarks, landmarks, _LEARNED_GAMMA) + 1e-3 * np.eye(len(landmarks)))
+    kernel = gaussian_kernel(z, landmarks, _LEARNED_GAMMA) * root
+    penalty = _PENALTY * (gaussian_kernel(landmarks, landmarks, _LEARNED_GAMMA) + 1e-3 * np.eye(len(landmarks)))
     return _solve(kernel.T @ kernel + penalty, kernel.T @ (targets * root))
 
 
 def _solve(left: Array, right: Array) -> Array:
     solution = scipy.linalg.cho_solve(scipy.linalg.cho_factor(left, overwrite_a=True), right)
     return np.ascontiguousarray(solution, np.float32)
-
-
-def _kernel(z: Array, landmarks: Array, gamma: float) -> Array:
-    kernel = (gamma * z) @ landmarks.T
-    kernel -= gamma
-    return np.exp(kernel, out=kernel)

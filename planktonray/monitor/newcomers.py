@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 import scipy
 
-from planktonray.arrays import nearest_rows
+from planktonray.arrays import gaussian_kernel, nearest_rows
 from planktonray.records import Array
 
 _WINDOWS, _FEWEST_PAST_DAYS = (3, 5, 12), 5  # sampled days
@@ -60,9 +60,10 @@ def find_newcomers(points: Array, ages: Array) -> list[Newcomer]:
         for days in windows[best:]:  # if it came before the shorter window, its first images would pass for its past
             is_new, candidate = _examine(points, ages < days, closeness)
             tried[candidate.members] |= candidate.rise > np.e
-            passed += [candidate] * is_new
-            if is_new and candidate.is_clear:
-                break
+            if is_new:
+                passed.append(candidate)
+                if candidate.is_clear:
+                    break
         chosen = max(passed, key=lambda one: one.rise, default=None)
         if chosen and taken[chosen.members].mean() < 0.5:
             found.append(chosen)
@@ -122,17 +123,11 @@ def _ranked(points: Array, is_recent: Array, closeness: Array, odds: float) -> t
     local = np.concatenate([sampled, local[~is_recent[local]][:_LOCAL_PAST]])
     odds *= len(sampled) / max(1, len(recent))
     targets = (is_recent[local] - odds / (1 + odds)).astype(np.float32)
-    penalised = _kernel(points[local], points[local]) + np.eye(len(local), dtype=np.float32)
+    penalised = gaussian_kernel(points[local], points[local], _GAMMA) + np.eye(len(local), dtype=np.float32)
     inverse = scipy.linalg.inv(penalised, assume_a="pos", check_finite=False)
     weights = inverse @ targets
     parts = np.array_split(wide, len(wide) // 10_000 + 1)
-    scores = np.concatenate([_kernel(points[part], points[local]) @ weights for part in parts])
+    scores = np.concatenate([gaussian_kernel(points[part], points[local], _GAMMA) @ weights for part in parts])
     scores[np.searchsorted(wide, local)] = targets - weights / inverse.diagonal()  # as if each had been left out
     order = np.argsort(-scores, kind="stable")
     return wide[order], scores[order]
-
-
-def _kernel(a: Array, b: Array) -> Array:
-    kernel = a @ (_GAMMA * b.T)
-    kernel -= _GAMMA
-    return np.exp(kernel, out=kernel)

@@ -96,10 +96,11 @@ def _cadence(days: Sequence[Day]) -> float:
     return median((later.day - earlier.day).days for earlier, later in pairwise(days[-11:]))
 
 
-def _starts_episode(rise: _Rise, days: Sequence[Day], ordinary: Sequence[Day], strictness: float) -> bool:
+def _starts_episode(
+    rise: _Rise, priority: float, days: Sequence[Day], ordinary: Sequence[Day], strictness: float
+) -> bool:
     return (
-        _continues_episode(rise)
-        and (rise.deviations > _USUAL_BAR * strictness or _priority(rise, days, ordinary) > _HIGH_PRIORITY * strictness)
+        (rise.deviations > _USUAL_BAR * strictness or priority > _HIGH_PRIORITY * strictness)
         and rise.size > _SAMPLING_DEVIATIONS * math.sqrt(rise.sampling_variance)
         and _stands_out(days[-1], rise.baseline, ordinary)
         and not _is_seasonal(days[-1], days[:-1])
@@ -159,11 +160,13 @@ def rate_episodes(days: Sequence[Day], budget: float = defaults.EPISODES_A_YEAR)
         finding, so_far = None, days[: index + 1]
         if len(ordinary) >= _WARM_UP_DAYS:
             rise = _measure_rise(so_far, ordinary, surprises, bool(event))
-            in_alert = bool(event) and _continues_episode(rise)
-            if not event and _starts_episode(rise, so_far, ordinary, _strictness(budget)):
+            in_alert = _continues_episode(rise)
+            if in_alert and not event:
                 priority = _priority(rise, so_far, ordinary)
-                in_alert = priority > _own_bar(rises, years, budget)
-                rises.append((years, priority))
+                passes = _starts_episode(rise, priority, so_far, ordinary, _strictness(budget))
+                in_alert = passes and priority > _own_bar(rises, years, budget)
+                if passes:
+                    rises.append((years, priority))
             if in_alert:
                 finding = _finding(today, 1 / (1 + math.exp(-rise.level)), rise.deviations)
             else:

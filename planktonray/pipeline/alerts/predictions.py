@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from planktonray.pipeline.alerts.rows import Alert
 from planktonray.pipeline.alerts.stage import Rules, population_series, rate_rows
-from planktonray.pipeline.alerts.watch import unmonitored, warn_of_unmonitored, watch_rows
+from planktonray.pipeline.alerts.watch import warn_of_unmonitored, watch_rows
 from planktonray.records import ANOMALY
 from planktonray.store.manifest import BankRecord, Manifest, prediction_files
 from planktonray.store.sql.concentrations import samples_sql
@@ -30,5 +30,4 @@ def prediction_alerts(store: Store, manifest: Manifest, name: str) -> tuple[list
         corrected = corrected_bins(bins, corrections), corrected_counts(str(counts), corrections)
         found = rate_rows(series[ANOMALY], Rules(**manifest.options.get("alerts", {})))
         found += watch_rows(db, as_bank, samples_sql(as_bank, *corrected, no_rows("files")))
-    warn_of_unmonitored(as_bank)
-    return sorted((row | {"bank": name} for row in found), key=lambda row: row["starts"]), unmonitored(as_bank)
+    return sorted((row | {"bank": name} for row in found), key=lambda row: row["starts"]), warn_of_unmonitored(as_bank)

@@ -52,19 +52,24 @@ def watch_list(manifest: Manifest) -> dict[str, list[Level]]:
     return dict(sorted(found.items()))
 
 
-def warn_of_unmonitored(manifest: Manifest) -> None:
-    bank = manifest.banks.get(manifest.current_bank or "")
-    known = {class_key(name): name for name in bank.classes} if bank else {}
-    for taxon in unmonitored(manifest):
+def warn_of_unmonitored(manifest: Manifest) -> list[str]:
+    """Returns the watched classes that the bank lacks."""
+    known, lacking = _bank_classes(manifest), _unmonitored(manifest)
+    for taxon in lacking:
         close = difflib.get_close_matches(class_key(taxon), known, 1, 0.75)
         warning = f"{taxon} is on the watch list and is not monitored, but for verdicts: the bank has no such class."
         log.warning(warning + (f" Did you mean {known[close[0]]}?" if close else ""))
+    return lacking
 
 
-def unmonitored(manifest: Manifest) -> list[str]:
-    bank = manifest.banks.get(manifest.current_bank or "")
-    known = {*map(class_key, bank.classes), ANOMALY} if bank else set()
+def _unmonitored(manifest: Manifest) -> list[str]:
+    known = _bank_classes(manifest)
     return [levels[0].taxon for name, levels in watch_list(manifest).items() if name not in known]
+
+
+def _bank_classes(manifest: Manifest) -> dict[str, str]:
+    bank = manifest.banks.get(manifest.current_bank or "")
+    return {class_key(name): name for name in (*bank.classes, ANOMALY)} if bank else {}
 
 
 def watched_days(db: Database, manifest: Manifest, samples: str | None = None) -> tuple[Watched, dict[str, str]]:
@@ -103,7 +108,7 @@ def limit_texts(levels: list[Level]) -> list[str]:
 def standings(db: Database, manifest: Manifest) -> Iterator[Standing]:
     last_years = sorted({file.year for file in manifest.select("bins") if file.year})[-2:]
     watched, _ = watched_days(db, manifest, view_sql(db, manifest, "samples", last_years))
-    lacking = unmonitored(manifest)
+    lacking = _unmonitored(manifest)
     for name, levels in watch_list(manifest).items():
         taxon = levels[0].taxon
         limits = limit_texts(levels)
