@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 import planktonray
-from benchmarks.common import WITHHELD, show, timed
+from benchmarks.common import show, timed
 from benchmarks.streams import Gaussians, planktonset_vectors, tuned_vectors, write_days, write_labels
 from planktonray.arrays import unit_rows
 from planktonray.cluster.session import Cluster
@@ -90,19 +90,19 @@ def stream(real, usable, random):
     return days
 
 
-def run_streams(work, plans, seed, with_bank, real=None, withheld=None):
-    """One instrument for each plan, which gives its newcomers' images by class. Returns the episodes."""
-    real, random, store = real or planktonset_vectors(work), np.random.default_rng(seed), fresh(work / "streams")
-    withheld = withheld or candidates(real)
-    usable, truth = ~np.isin(real.y, withheld), {}
-    if with_bank:  # on a third of each class's images, 100 at most, for the 43 largest of the others
-        known = np.argsort(-np.bincount(real.y[usable]))[:43]
-        pools = (random.permutation(np.flatnonzero(real.y == index)) for index in known)
-        rows = np.concatenate([pool[: min(100, len(pool) // 3)] for pool in pools])
-        write_labels(
-            store, write_days(store, LABELLING, as_bins(real, rows, len(rows) + 1)), real.classes[real.y[rows]]
-        )
-        usable[rows] = False
+def labelled_rows(real, random):
+    """A third of each class's images, 100 at most, for the 43 largest classes that are not planted."""
+    known = np.argsort(-np.bincount(real.y[~np.isin(real.y, candidates(real))]))[:43]
+    pools = (random.permutation(np.flatnonzero(real.y == index)) for index in known)
+    return np.concatenate([pool[: min(100, len(pool) // 3)] for pool in pools])
+
+
+def run_streams(work, plans, seed, real):
+    """Through `run`. One instrument for each plan, which gives its newcomers' images by class. Returns the episodes."""
+    random, store, withheld = np.random.default_rng(seed), fresh(work / "streams"), candidates(real)
+    usable, truth, rows = ~np.isin(real.y, withheld), {}, labelled_rows(real, random)
+    write_labels(store, write_days(store, LABELLING, as_bins(real, rows, len(rows) + 1)), real.classes[real.y[rows]])
+    usable[rows] = False
     for instrument, plan in enumerate(plans, 1):
         present = usable | np.isin(real.y, list(set(withheld) - set(plan)))
         days = stream(real, present, random)
@@ -113,13 +113,9 @@ def run_streams(work, plans, seed, with_bank, real=None, withheld=None):
         rows = [np.flatnonzero(days == day) for day in range(DAYS)]
         ids = write_days(store, instrument, ((real.x[own], real.sizes[own]) for own in rows))
         truth |= zip(ids, real.y[np.concatenate(rows)].tolist(), strict=True)
-    if with_bank:
-        with writing(Store(store)) as writer:  # `run` needs a source
-            writer.update(sources={(away := str(work / "detached")): ["archive"]}, detached=(away,))
-        planktonray.run(store)
-    else:
-        skip_groups(store)
-        planktonray.alerts(store)
+    with writing(Store(store)) as writer:  # `run` needs a source
+        writer.update(sources={(away := str(work / "detached")): ["archive"]}, detached=(away,))
+    planktonray.run(store)
     return episodes(store, truth)
 
 
@@ -138,19 +134,19 @@ def episodes(store, truth):
     ]
 
 
-def tuned(work, seed=1002):
-    """The six classes that the backbone of benchmarks.transfer, in the folder above, has never seen."""
-    frozen = planktonset_vectors(work)
-    classes = np.flatnonzero(np.isin(frozen.classes, WITHHELD)).tolist()
-    for real in (frozen, tuned_vectors(work, work.parent / "public")):
-        planted(work, seed, real, classes, repeats=1)
+def tuned(work, seed=1004):
+    """As `planted` and `quiet`, with a backbone that was tuned on the bank's labels, which no stream holds."""
+    real = tuned_vectors(work, labelled_rows(planktonset_vectors(work), np.random.default_rng(seed)))
+    planted(work, seed, real)
+    quiet(work, seed=seed, real=real)
 
 
-def planted(work, seed=1004, real=None, classes=None, repeats=4):
-    """Through `run`, with a bank. A newcomer is found if most of an episode's images are its own."""
-    classes = classes or candidates(planktonset_vectors(work)).tolist()
+def planted(work, seed=1004, real=None, repeats=4):
+    """A newcomer is found if most of an episode's images are its own."""
+    real = real or planktonset_vectors(work)
+    classes = candidates(real).tolist()
     plans = [dict.fromkeys(classes[start::3], count) for count in (50, 100) for start in range(3)] * repeats
-    found = run_streams(work, plans, seed, True, real, classes)
+    found = run_streams(work, plans, seed, real)
     hits = {(number, index) for number, day, index in found if day >= ONSET and index in plans[number - 1]}
     counts = Counter(plans[number - 1][index] for number, index in hits)
     false = sum(index not in plans[number - 1] for number, _, index in found)
@@ -162,9 +158,10 @@ def planted(work, seed=1004, real=None, classes=None, repeats=4):
     )
 
 
-def quiet(work, streams=56, seed=2003):
+def quiet(work, streams=56, seed=2003, real=None):
     """Through `run` with a bank, and then without it. The rule starts on the eighth day."""
-    found, years = run_streams(work, [{}] * streams, seed, with_bank=True), streams * (DAYS - 7) / 365.25
+    found = run_streams(work, [{}] * streams, seed, real or planktonset_vectors(work))
+    years = streams * (DAYS - 7) / 365.25
     with writing(Store(store := work / "streams")) as writer:
         writer.update(current_bank=None)
     skip_groups(store)

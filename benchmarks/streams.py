@@ -6,8 +6,10 @@ from datetime import datetime, timedelta
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.planktonset import pictures
+import planktonray
+from benchmarks.planktonset import pictures, write_labelled_set
 from benchmarks.stores import WIDTH, extended
+from planktonray.cluster.gpus import device_for, has_own_gpu
 from planktonray.features.encoders.interface import build_encoder
 from planktonray.pipeline.feature_sets import encoder_factory
 from planktonray.pipeline.vectors import vector_column
@@ -27,6 +29,10 @@ class Vectors:
     classes: np.ndarray
 
 
+def _device():
+    return device_for(has_own_gpu())
+
+
 def _encoded(encoder):
     images = [one.pixels for one in pictures()]
     return np.concatenate([encoder.encode(images[at : at + 512]) for at in range(0, len(images), 512)], dtype="f2")
@@ -34,18 +40,20 @@ def _encoded(encoder):
 
 def planktonset_vectors(work):
     if not (path := work / "planktonset99.npz").exists():
-        x = _encoded(build_encoder("compact"))
+        x = _encoded(build_encoder("compact", _device()))
         classes, y = np.unique([one.label for one in pictures()], return_inverse=True)
         np.savez(path, x=x, y=y, sizes=[one.pixels.shape[::-1] for one in pictures()], classes=classes)
     return Vectors(**np.load(path))
 
 
-def tuned_vectors(work, store):
-    """The same images under the backbone `public` of benchmarks.transfer. Zeros make up the width."""
+def tuned_vectors(work, rows):
+    """The same images under a backbone that was tuned on some of them. Zeros make up the width."""
     frozen = planktonset_vectors(work)
-    if not (path := work / "planktonset99-public.npy").exists():
-        encoder = encoder_factory(Store(store), Store(store).manifest(), "public", None).build("cpu")
-        np.save(path, _encoded(encoder))
+    if not (path := work / "planktonset99-tuned.npy").exists():
+        labels = write_labelled_set(work / "tuning.zip", [pictures()[row] for row in rows])
+        planktonray.tune(work / "tuned", "tuned", labels=labels)
+        store = Store(work / "tuned")
+        np.save(path, _encoded(encoder_factory(store, store.manifest(), "tuned", None).build(_device())))
     x = np.load(path)
     return replace(frozen, x=np.pad(x, ((0, 0), (0, WIDTH - x.shape[1]))))
 
