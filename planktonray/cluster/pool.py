@@ -87,7 +87,7 @@ class ActorPool:
         self.cluster, self.factory, self.slot = cluster, factory, slot
         self.resources, self.most = resources, most
         self.actors: list[_Actor] = []
-        self._depth = 2 if slot.gpus else 1  # a GPU embeds one shard while the next is read
+        self._depth = max(2, slot.threads) if slot.gpus else 1  # while one shard is embedded, others are written
         self._retries: deque[_Call] = deque()
         self._failed_starts = 0
 

@@ -12,6 +12,7 @@ from planktonray.features.recipes import recipe_of
 from planktonray.records import Array, Pixels
 
 _KNEE, _LEVELS_PER_UNIT = 1, 30  # 255 levels reach to 34; a value beyond that only costs another bit
+_ROUNDED_AT_ONCE = 512
 
 
 class Encoder(Protocol):
@@ -55,8 +56,13 @@ class Rounded:
 
 
 def rounded(vectors: Array) -> Array:
-    """To 255 values, finest near 0, which Parquet's dictionary encoding stores in a byte each."""
-    return _rounding_table()[vectors.astype(np.float16).view(np.uint16)]
+    """In place, to 255 values, finest near 0, which Parquet's dictionary encoding stores in a byte each."""
+    import torch  # NumPy would take as long as a GPU does to make the vectors
+
+    table = torch.from_numpy(_rounding_table())
+    for rows in torch.from_numpy(vectors).split(_ROUNDED_AT_ONCE):
+        rows[:] = table.index_select(0, rows.half().view(torch.uint16).int().flatten()).view(rows.shape)
+    return vectors
 
 
 @cache

@@ -115,7 +115,7 @@ class ShardCutter:
     """Cuts jobs into shards that last about `SECONDS`, and shrink near the end so that actors finish together."""
 
     SECONDS = 25
-    FIRST, FEWEST, MOST_IMAGES, MOST_BYTES = 1024, 256, 100_000, 2**28
+    FIRST, FEWEST, MOST_IMAGES, MOST_BYTES = 1024, 256, 2**17, 2**28  # a full shard's file needs no merging
 
     def __init__(self, jobs: Iterator[Job], images: int) -> None:
         self.jobs, self.left = jobs, images

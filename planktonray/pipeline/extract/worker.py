@@ -30,6 +30,7 @@ from planktonray.store.storage import Store, new_id
 from planktonray.store.writer import by_year
 
 T = TypeVar("T")
+_WRITTEN_AT_ONCE = 4096
 
 
 class Extractor:
@@ -45,7 +46,7 @@ class Extractor:
         self.encoder = factory.build(device_for(slot.gpus))
         self.batch_size = min(16384 if slot.gpus else 1024, 2**26 // (recipe_of(self.name).width or 1))
         self.done = 0
-        self._model = threading.Lock()  # on a GPU two shards are in flight
+        self._model = threading.Lock()  # on a GPU several shards are in flight
 
     def run(self, shard: Shard) -> ShardResult:
         parts, vectors, sizes, seconds = [], [], [], Counter[str]()
@@ -53,7 +54,7 @@ class Extractor:
             with self._model:
                 embedded, embedding = _timed(self._embed, images)
             parts.append(rows)
-            vectors += embedded
+            vectors += map(self._as_float16, embedded)
             seconds.update({"read": reading, "model": embedding})
             if self.measures:
                 measured, measuring = _timed(_measure, list(compress(images, rows.is_new)))
@@ -70,11 +71,14 @@ class Extractor:
     def _embed(self, images: list[Pixels]) -> list[Array]:
         vectors = []
         for start in range(0, len(images), self.batch_size):
-            vectors.append(self.encoder.encode(images[start : start + self.batch_size]).astype(np.float16))
-            if not np.isfinite(vectors[-1]).all():
-                raise ModelError(f"{self.name} gave vectors that are not finite in float16. Check its weights.")
+            vectors.append(self.encoder.encode(images[start : start + self.batch_size]))
             self.done += len(vectors[-1])
         return vectors
+
+    def _as_float16(self, vectors: Array) -> Array:
+        if not max(vectors.max(), -vectors.min()) <= np.finfo(np.float16).max:
+            raise ModelError(f"{self.name} gave vectors that are not finite in float16. Check its weights.")
+        return vectors.astype(np.float16)
 
     def _write(self, rows: Rows, vectors: Array, raw: bool) -> list[File]:
         files = []
@@ -83,11 +87,18 @@ class Extractor:
         if not len(vectors):
             return files
         table = rows.features.append_column("feature_set", pa.repeat(self.name, len(vectors)))
-        table = table.append_column("vector", vector_column(vectors, self.is_rounded))
-        for year, features in by_year(table.select(SCHEMAS["features"].names)):
-            part = new_id() if pc.any(features["archive"]).as_py() else ""  # only archive images are scored
-            files += self.store.write("features", [features], year=year, raw=raw, owner=self.name, part=part)
+        for year, own in by_year(table.append_column("row", pa.array(np.arange(len(vectors))))):
+            part = new_id() if pc.any(own["archive"]).as_py() else ""  # only archive images are scored
+            chunks = self._with_vectors(own, vectors)
+            files += self.store.write("features", chunks, year=year, raw=raw, owner=self.name, part=part)
         return files
+
+    def _with_vectors(self, rows: pa.Table, vectors: Array) -> Iterator[pa.Table]:
+        """A few at a time, so that a shard's vectors are held only once."""
+        for start in range(0, len(rows), _WRITTEN_AT_ONCE):
+            some = rows.slice(start, _WRITTEN_AT_ONCE)
+            column = vector_column(vectors[some["row"].to_numpy()], self.is_rounded)
+            yield some.append_column("vector", column).select(SCHEMAS["features"].names)
 
 
 def _measure(images: list[Pixels]) -> Array:
