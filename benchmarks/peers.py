@@ -15,7 +15,6 @@ from itertools import cycle, islice
 
 import numpy as np
 import psutil
-import timm
 import torch
 from PIL import Image
 
@@ -23,6 +22,7 @@ import planktonray
 from benchmarks.common import DATA
 from planktonray.features.device import fast_dtype
 from planktonray.features.recipes import RECIPES
+from planktonray.features.vit.backbone import load_timm
 from planktonray.int8_products import quiet_onnxruntime
 from planktonray.sources.files.images import MAX_BYTES, decode_image
 from planktonray.sources.ifcb.bins import read_bin
@@ -63,7 +63,7 @@ def prepare(batch):
 
 def model():
     options = {"img_size": SIDE} if NAME.startswith("vit") else {}
-    return timm.create_model(NAME, pretrained=True, num_classes=0, **options).eval()
+    return load_timm(NAME, None, **options)
 
 
 def in_torch(dtype):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Product = Callable[[NDArray[Any]], NDArray[Any]]  # of some rows with a fixed matrix
-# Without VNNI, pairs of products are summed in 16 bits, which 8-bit weights would overflow.
+# Without VNNI, pairs of products are summed in 16 bits, which two large weights would overflow.
 SAFE_LEVELS, ALL_LEVELS = 63, 127
 IS_FASTER = sys.platform != "darwin"  # a Mac has a matrix unit for float32, which these kernels do not use
 WIDEST = 2048  # rows up to this width give sums that float32 holds exactly
@@ -54,10 +54,10 @@ def load_graph(graph: bytes) -> Product:
     return lambda x: session.run(None, {"x": x})[0]
 
 
-def weight_levels(probe: bytes) -> int:
-    """The largest weight that this CPU multiplies exactly, by the graph of `overflow_probe`."""
+def overflows(probe: bytes) -> bool:
+    """Whether this CPU adds pairs of products in 16 bits, by the graph of `overflow_probe`."""
     y = load_graph(probe)(np.full((_PROBE_SIDE, _PROBE_SIDE), 255, np.uint8))
-    return ALL_LEVELS if (y == 255 * ALL_LEVELS * _PROBE_SIDE).all() else SAFE_LEVELS
+    return bool((y != 255 * ALL_LEVELS * _PROBE_SIDE).any())
 
 
 def overflow_probe() -> bytes:

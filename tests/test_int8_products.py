@@ -1,12 +1,15 @@
 import numpy as np
 import pytest
 import scipy
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from planktonray import int8_products
+from planktonray.features.int8.rounding import Moments, rounded
+from planktonray.features.vit.model import Layer
 from planktonray.int8_loops import finish, round_rows
-from planktonray.int8_products import WIDEST, RoundedProduct
+from planktonray.int8_products import WIDEST, RoundedProduct, load_graph, product_graph
 
 
 def both_ways(matrix, x):
@@ -58,3 +61,14 @@ def test_a_product_is_finished_with_gelu_or_a_residual():
     finish(added, steps, bias, x**2, False)
     assert activated == pytest.approx(x * scipy.stats.norm.cdf(x), abs=4e-4)
     assert added == pytest.approx(x + x**2, rel=1e-5, abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_weights_that_are_rounded_in_pairs_use_eight_bits_and_never_overflow(seed):
+    torch.manual_seed(seed)
+    seen = Moments(Layer(1, "qkv", torch.randn(200, 96) + seed, torch.zeros(200)))
+    seen(torch.randn(500, 96) @ torch.randn(96, 96))
+    weight = rounded(seen, in_pairs=True)["weight"].numpy().T
+    assert np.abs(weight).max() > 64 and np.abs(weight[::2].astype(int) + weight[1::2]).max() == 127
+    x = np.random.default_rng(seed).choice(np.uint8([0, 255]), (50, 96))
+    assert (load_graph(product_graph(weight, np.ones(200, np.float32), 0))(x) == x.astype(int) @ weight).all()

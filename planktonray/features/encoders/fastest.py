@@ -17,7 +17,7 @@ from planktonray.features.int8.drawings import drawings
 from planktonray.features.int8.products import int8_linear, with_graph
 from planktonray.features.int8.rounding import Moments, rounded
 from planktonray.features.vit.model import Layer, Linear, LinearMaker, Vit, byte_tensor, packed_linear
-from planktonray.int8_products import ALL_LEVELS, IS_FASTER, overflow_probe, weight_levels
+from planktonray.int8_products import IS_FASTER, overflow_probe, overflows
 from planktonray.records import Array, Pixels
 
 Builder = Callable[[torch.dtype, LinearMaker], Encoder]
@@ -46,9 +46,9 @@ def fastest(vit: Vit, device: str, build: Builder, *settings: object) -> Encoder
     """`settings` are those of `build` that change what the model is shown."""
     dtype = fast_dtype(torch.device(device), vit.bf16_safe)
     if device == "cpu" and IS_FASTER and vit.width in _WIDTHS:
-        levels = weight_levels(_kept_probe())  # machines of several kinds may share a cache
-        cached = cache_file("int8-layers", vit.digest, settings, levels)
-        if layers := split_groups(kept(cached, lambda: flatten_groups(_round_layers(build, levels)))):
+        in_pairs = overflows(_kept_probe())  # machines of several kinds may share a cache
+        cached = cache_file("int8-layers", vit.digest, settings, in_pairs)
+        if layers := split_groups(kept(cached, lambda: flatten_groups(_round_layers(build, in_pairs)))):
             with one_thread():
                 return OnThreads(build(torch.float32, partial(_linear, layers, dtype)))
     return build(dtype, packed_linear)
@@ -70,19 +70,19 @@ def _kept_probe() -> bytes:
     return made["graph"].numpy().tobytes()
 
 
-def _round_layers(build: Builder, levels: int) -> Rounded:
+def _round_layers(build: Builder, in_pairs: bool) -> Rounded:
     """None of them, if that would change the model's vectors."""
     seen: list[Moments] = []
 
     def observed(layer: Layer) -> Linear:
         # The first block is the most sensitive, above all on a nearly blank image.
-        if layer.block == 0 and (layer.kind == "fc2" or levels < ALL_LEVELS):
+        if layer.block == 0 and layer.kind == "fc2":
             return packed_linear(layer)
         seen.append(Moments(layer))
         return seen[-1]
 
     encoder, others = build(torch.float32, observed), drawings(_CHECKED, seed=1)
     encoder.encode(drawings(_DRAWINGS))
-    layers = {one.layer.name: with_graph(rounded(one, levels), one.layer.kind) for one in seen}
+    layers = {one.layer.name: with_graph(rounded(one, in_pairs), one.layer.kind) for one in seen}
     exact, close = encoder.encode(others), build(torch.float32, partial(_linear, layers, torch.float32)).encode(others)
     return layers if (unit_rows(exact) * unit_rows(close)).sum(1).mean() >= _LEAST_COSINE else {}

@@ -4,7 +4,6 @@ from itertools import islice
 
 import numpy as np
 import pytest
-import timm
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,9 +15,8 @@ from planktonray.features.encoders.compact import CompactEncoder, token_batches,
 from planktonray.features.encoders.interface import build_encoder
 from planktonray.features.recipes import RECIPES, parse_spec
 from planktonray.features.resize import bicubic, bilinear, resize_by_products
-from planktonray.features.vit.backbone import load_vit
+from planktonray.features.vit.backbone import load_timm, load_vit
 from planktonray.features.vit.model import Embedder
-from planktonray.int8_products import SAFE_LEVELS
 from planktonray.sources.files.images import decode_image
 from planktonray.sources.ifcb.bins import read_bin
 from planktonray.sources.listing import FoundBin, list_source
@@ -47,9 +45,7 @@ def real_images():
 
 
 def plain_timm(name, images):
-    model = timm.create_model(
-        name, pretrained=True, num_classes=0, **({"img_size": 224} if "vit" in name else {})
-    ).eval()
+    model = load_timm(name, None, **({"img_size": 224} if "vit" in name else {}))
     squashed = np.stack([Image.fromarray(image).convert("RGB").resize((224, 224), Image.BILINEAR) for image in images])
     x = (torch.from_numpy(squashed) / 255 - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor([0.229, 0.224, 0.225])
     with torch.inference_mode():
@@ -94,15 +90,15 @@ def test_a_vector_does_not_depend_on_its_batch_mates(compact):
 
 
 @pytest.mark.parametrize("images", [odd_images, pytest.param(real_images, marks=needs_data)], ids=["drawn", "real"])
-@pytest.mark.parametrize("has_vnni", [True, False], ids=["this CPU", "7-bit weights"])
+@pytest.mark.parametrize("has_vnni", [True, False], ids=["this CPU", "bounded pairs"])
 def test_the_fast_path_matches_float32(compact, images, has_vnni, monkeypatch):
     if not has_vnni:
-        monkeypatch.setattr(fastest, "weight_levels", lambda probe: SAFE_LEVELS)
+        monkeypatch.setattr(fastest, "overflows", lambda probe: True)
         compact = build_encoder("compact")
     exact = CompactEncoder(load_vit(DINO, None), fewer_tokens=RECIPES["compact"].parameters["fewer_tokens"])
     images = list(images())
     assert cosines(compact.encode(images), exact.encode(images)).min() > 0.998
-    assert cosines(compact.encode(images), exact.encode(images)).mean() > 0.9993
+    assert cosines(compact.encode(images), exact.encode(images)).mean() > 0.9995
 
 
 def test_a_small_cell_on_a_noisy_ground_gets_fewer_tokens_than_a_large_one_or_a_clean_ground():
