@@ -1,6 +1,6 @@
 # docker build -f infra/Dockerfile -t planktonray:0.1.0 .
 # PyPI's torch carries its own CUDA libraries, so one image serves CPU and GPU nodes.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-bookworm
 
 # KubeRay's health probes call wget; Ray's VM launcher needs rsync and ssh.
 # hadolint ignore=DL3008

@@ -1,12 +1,10 @@
 """Array helpers that several packages share."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-T = TypeVar("T")
 
 
 def unit_rows(x: NDArray[Any], in_place: bool = False) -> NDArray[Any]:
@@ -32,12 +30,12 @@ def gaussian_kernel(a: NDArray[Any], b: NDArray[Any], gamma: float) -> NDArray[A
     return np.exp(kernel, out=kernel)
 
 
-def flatten_groups(groups: Mapping[Any, Mapping[str, T]]) -> dict[str, T]:
+def flatten_groups[T](groups: Mapping[Any, Mapping[str, T]]) -> dict[str, T]:
     """Under the keys `group/name`, since a safetensors file has no nesting."""
     return {f"{group}/{name}": value for group, members in groups.items() for name, value in members.items()}
 
 
-def split_groups(flat: Mapping[str, T], separator: str = "/") -> dict[str, dict[str, T]]:
+def split_groups[T](flat: Mapping[str, T], separator: str = "/") -> dict[str, dict[str, T]]:
     groups: dict[str, dict[str, T]] = {}
     for key, value in sorted(flat.items()):
         group, _, name = key.partition(separator)

@@ -60,7 +60,7 @@ def require(checks: Mapping[str, object]) -> None:
 def memory_errors() -> Iterator[None]:
     try:
         yield
-    except (InputError, OutOfMemoryError):
+    except InputError, OutOfMemoryError:
         raise
     except Exception as error:
         if not isinstance(error, MemoryError) and not _NO_MEMORY.search(str(error)):

@@ -59,11 +59,11 @@ def _root(version: Annotated[bool, Option("--version", help="Show the version.")
         raise typer.Exit
 
 
-def named(done: "Imported") -> str:
+def named(done: Imported) -> str:
     return f" This is {done.import_id}." if done.import_id else ""
 
 
-def exit_if_failed(failed: Sequence["Reject"], listed: bool = True) -> None:
+def exit_if_failed(failed: Sequence[Reject], listed: bool = True) -> None:
     if failed:
         for reject in failed[:10]:
             log.error(f"Failed: {reject.source}: {reject.reason}")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from planktonray.pipeline.alerts.rows import Alert
 
 
-def episodes_text(episodes: list["Alert"]) -> str:
+def episodes_text(episodes: list[Alert]) -> str:
     lines = []
     for one in episodes:
         per_ml = f" {amount(one['per_ml'])} per mL." if one["per_ml"] is not None and one["kind"] == "rate" else ""
@@ -54,7 +54,7 @@ def alerts(
     """Show alert episodes."""
     from planktonray.outputs.results import to_json
 
-    def show(episodes: list["Alert"]) -> None:
+    def show(episodes: list[Alert]) -> None:
         print(to_json(episodes, 2) if json else episodes_text(episodes), flush=True)
 
     answers = {"acknowledged": acknowledge, "dismissed": dismiss, "open": reopen}

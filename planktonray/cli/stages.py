@@ -76,7 +76,7 @@ def site(
     )
 
 
-def _show_run(result: "Run") -> None:
+def _show_run(result: Run) -> None:
     scored = f", {result.scored:,} scored with {result.bank}" if result.bank else ""
     print(f"{result.extraction.images:,} images extracted{scored}.")
     if result.report:
@@ -87,7 +87,7 @@ def _show_run(result: "Run") -> None:
     sys.stdout.flush()
 
 
-def _exit_after_run(result: "Run", fail_on_new: bool) -> None:
+def _exit_after_run(result: Run, fail_on_new: bool) -> None:
     try:
         exit_if_failed(result.extraction.failed)
     finally:  # an episode is new only once, whereas a failure is reported again by the next run

@@ -18,7 +18,7 @@ _MOST_ATTEMPTS = 3  # deaths that one indivisible piece of work may cause
 
 
 class Work(Protocol):
-    def halves(self) -> list["Work"]:
+    def halves(self) -> list[Work]:
         """Two smaller pieces, or none if this is the smallest."""
 
 

@@ -61,7 +61,7 @@ class Bank:
         logs = prediction.log_probabilities
         return np.argsort(-(prediction.class_scores if logs is None or is_posterior else logs), 1, kind="stable")
 
-    def with_calibration(self, split: TrainingSplit) -> "Bank":
+    def with_calibration(self, split: TrainingSplit) -> Bank:
         rows = slice(None, None, -(-len(split.val.y) // _CALIBRATION_IMAGES))
         terms = self._evidence(self.model.terms(split.val.x[rows]), split.val.sizes[rows])
         return replace(self, calibration=fit_calibration(terms, split.val.y[rows], np.bincount(split.train.y)))
@@ -82,7 +82,7 @@ class Bank:
         return safetensors.numpy.save({key: np.ascontiguousarray(a) for key, a in flatten_groups(groups).items()})
 
     @staticmethod
-    def from_bytes(data: bytes) -> "Bank":
+    def from_bytes(data: bytes) -> Bank:
         groups = split_groups(safetensors.numpy.load(data))
         own, space = groups["bank"], None
         if exemplars := groups.get("exemplars"):

@@ -43,7 +43,7 @@ class Groups:
             typicality[groups == group] = points[groups == group] @ centre
         return groups, typicality
 
-    def with_groups(self, points: Array, count: int, first_id: int, parent: int = 0) -> "Groups":
+    def with_groups(self, points: Array, count: int, first_id: int, parent: int = 0) -> Groups:
         """With further groups made of these points. No image moves between the earlier ones."""
         return replace(
             self,
@@ -64,7 +64,7 @@ class Groups:
         return safetensors.numpy.save({key: np.ascontiguousarray(array) for key, array in arrays.items()})
 
     @staticmethod
-    def from_bytes(data: bytes) -> "Groups":
+    def from_bytes(data: bytes) -> Groups:
         arrays = split_groups(safetensors.numpy.load(data))
         own = arrays["groups"]
         return Groups(arrays["metric"], own["anchors"].astype(np.float32), own["ids"], own["parents"])

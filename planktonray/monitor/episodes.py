@@ -31,7 +31,7 @@ class Episode:
     examples: tuple[str, ...] = ()
     level: str | None = None
 
-    def joined(self, later: "Episode") -> "Episode":
+    def joined(self, later: Episode) -> Episode:
         peak = later if later.strength > self.strength else self
         examples = tuple(dict.fromkeys(peak.examples + self.examples + later.examples))
         return replace(peak, starts=self.starts, ends=later.ends, images=self.images + later.images, examples=examples)

@@ -57,6 +57,7 @@ def format_table(header: Sequence[str], rows: Iterable[Sequence[Any]], digits: s
 
 
 def _cell(value: Any, digits: str) -> str:
+    value = _plain(value) if isinstance(value, list | dict) else value
     text = "" if value is None else format(value, digits) if isinstance(value, float) else str(value)
     text = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)  # a terminal would obey these
     return text if len(text) <= _SHOWN_WIDTH or isinstance(value, str) else text[: _SHOWN_WIDTH - 3] + "..."

@@ -19,7 +19,7 @@ def size_text(size: float) -> str:
     return f"{size:,.1f} TB"
 
 
-def removal_text(removal: "Removal", dry_run: bool) -> str:
+def removal_text(removal: Removal, dry_run: bool) -> str:
     gone = ", ".join(f"{count:,} {name}" for name, count in removal.rows.items() if count > 0)
     lines = [
         f"{'Would remove' if dry_run else 'Removed'} {' and '.join(removal.removed)}{f': {gone}' if gone else ''}.",

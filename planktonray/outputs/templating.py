@@ -17,7 +17,7 @@ def chart_library() -> Traversable:
     return files("plotly") / "package_data" / "plotly.min.js"
 
 
-def environment(*further_packages: str) -> "Environment":
+def environment(*further_packages: str) -> Environment:
     from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
     loader = ChoiceLoader([PackageLoader(name) for name in (*further_packages, "planktonray.outputs")])

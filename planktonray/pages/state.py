@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from planktonray.errors import BusyError, PlanktonrayError, ReadOnlyError
 from planktonray.log import log
@@ -20,7 +20,6 @@ from planktonray.store.sql.verdicts import BY_GROUP, GROUP_ORIGIN
 from planktonray.store.storage import Store
 from planktonray.store.writer import now
 
-T = TypeVar("T")
 _QUIET_SECONDS, _LONGEST_WAIT, _RETRY_SECONDS = 5, 300, 10  # before the inbox is committed
 _SITTING_PAUSE = 2 * 3600
 
@@ -103,7 +102,7 @@ class ServerState:
         manifest = self._manifest
         return Snapshot(self.store, manifest, untaken([one for one in actions.values() if one], manifest))
 
-    def remembered(self, name: Hashable, inputs: Hashable, make: Callable[[], T]) -> T:
+    def remembered[T](self, name: Hashable, inputs: Hashable, make: Callable[[], T]) -> T:
         """Files never change, so what is made from the same ones can be kept."""
         with self._locks.setdefault(name, threading.Lock()):
             if name not in self._memory or self._memory[name][0] != inputs:

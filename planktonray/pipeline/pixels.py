@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
-from typing import TypeVar
 
 import pyarrow as pa
 
@@ -39,15 +38,12 @@ class ImageRef:
     raw: BinFiles | None  # the bin that holds it, whose pixels win over the file's
 
 
-Ref = TypeVar("Ref", bound=ImageRef)
-
-
 def raw_bin_of(row: Row) -> BinFiles | None:
     bin_id = parse_bin_id(row["bin_id"]) if row["roi_source"] else None
     return BinFiles(bin_id, row["hdr_source"], row["adc_source"], row["roi_source"]) if bin_id else None
 
 
-def read_images(refs: Iterable[Ref], reader: Reader) -> Iterator[tuple[Ref, Pixels | Exception]]:
+def read_images[Ref: ImageRef](refs: Iterable[Ref], reader: Reader) -> Iterator[tuple[Ref, Pixels | Exception]]:
     """Each image's pixels, or why there are none. Give them in order of bin, so that each bin is opened once."""
     for raw, together in groupby(refs, lambda ref: ref.raw):
         group = list(together)
@@ -69,7 +65,9 @@ def read_images(refs: Iterable[Ref], reader: Reader) -> Iterator[tuple[Ref, Pixe
                     yield ref, error
 
 
-def _read_remote(refs: Sequence[Ref], dashboards: Collection[str]) -> list[tuple[Ref, Pixels | Exception]]:
+def _read_remote[Ref: ImageRef](
+    refs: Sequence[Ref], dashboards: Collection[str]
+) -> list[tuple[Ref, Pixels | Exception]]:
     """Of one bin or file. A Dashboard sends a single image far sooner than its whole bin."""
     reader, folder = Reader(keeps=True), refs[0].source.rpartition("/")[0]
     if folder in dashboards and len(refs) <= _FEW:
@@ -81,7 +79,9 @@ def _read_remote(refs: Sequence[Ref], dashboards: Collection[str]) -> list[tuple
     return list(read_images(refs, reader))
 
 
-def _read_ahead(refs: Sequence[Ref], dashboards: Collection[str] = ()) -> Iterator[tuple[Ref, Pixels | Exception]]:
+def _read_ahead[Ref: ImageRef](
+    refs: Sequence[Ref], dashboards: Collection[str] = ()
+) -> Iterator[tuple[Ref, Pixels | Exception]]:
     """Several remote bins or files at a time, since each read mostly waits. A zip is opened once."""
     remote = [ref for ref in refs if "://" in ref.source and IN_ZIP not in ref.source]
     with Reader() as reader:

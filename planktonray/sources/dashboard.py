@@ -31,7 +31,7 @@ def is_dashboard(root: str) -> bool:
         return False
     try:
         names = [str(one) for one in json.loads(fetch(f"{base}/api/list_datasets", _LARGEST_JSON, True))["datasets"]]
-    except (FileNotFoundError, PermissionError, UnreadableError, ValueError, KeyError, TypeError, RecursionError):
+    except FileNotFoundError, PermissionError, UnreadableError, ValueError, KeyError, TypeError, RecursionError:
         return False
     except OSError as error:
         raise InputError(f"Cannot reach {root}: {error}.") from None

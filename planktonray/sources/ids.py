@@ -66,7 +66,7 @@ def _bin_id(match: re.Match[str]) -> BinId | None:
                 return None
         else:
             time = _datetime(match["stamp"])
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
     if time.year not in YEARS:
         return None

@@ -89,7 +89,7 @@ def _is_refused(fs: AbstractFileSystem, path: str) -> bool:
 
     try:
         fs.info(path)
-    except (PermissionError, NoCredentialsError):
+    except PermissionError, NoCredentialsError:
         return True
     except Exception:  # whoever reads next meets it too, and reports it
         return False
@@ -115,7 +115,7 @@ def os_errors() -> Iterator[None]:
     """Cloud clients raise their own types for a time-out or a missing credential. Make them OSError."""
     try:
         yield
-    except (OSError, MemoryError, PlanktonrayError):
+    except OSError, MemoryError, PlanktonrayError:
         raise
     except Exception as error:
         raise OSError(f"{type(error).__name__}: {error}") from error

@@ -122,11 +122,11 @@ class Manifest:
     def rows(self, table: str, owner: str | None = None) -> int:
         return sum(file.rows for file in self.select(table, owner))
 
-    def only(self, *tables: str) -> "Manifest":
+    def only(self, *tables: str) -> Manifest:
         """A smaller one to send to workers."""
         return replace(self, files=tuple(file for file in self.files if file.table in tables), retired={})
 
-    def of_years(self, years: Collection[int | None]) -> "Manifest":
+    def of_years(self, years: Collection[int | None]) -> Manifest:
         """Without the files of other years. A single image may lie in another year than its sample's correction."""
         whole = "corrections" if any(file.part and not file.raw for file in self.select("features")) else None
         return replace(

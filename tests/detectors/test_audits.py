@@ -25,7 +25,7 @@ def test_estimates_are_unbiased_and_intervals_cover_although_the_bank_is_wrong()
     random, drawn, results = np.random.default_rng(0), allocate(truth.sum(1), np.ones(3), 300), []
     for _ in range(200):
         verdicts = [random.multivariate_hypergeometric(row, count) for row, count in zip(truth, drawn, strict=True)]
-        results.append(estimate_totals(list(map(Stratum, truth.sum(1), verdicts, believed))))
+        results.append(estimate_totals(list(map(Stratum, truth.sum(1), verdicts, believed, strict=True))))
     totals, low, high = np.moveaxis(results, 1, 0)
     assert totals.mean(0) == pytest.approx(truth.sum(0), rel=0.1)
     assert ((low <= truth.sum(0)) & (truth.sum(0) <= high)).mean(0).min() > 0.9

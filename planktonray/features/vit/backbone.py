@@ -62,7 +62,7 @@ def load_timm(name: str, weights: str | None, **options: Any) -> nn.Module:
         if again and tensors_digest(again.state_dict()) != tensors_digest(model.state_dict()):
             raise ValueError("some of the model's tensors are not in it")
         return model
-    except (TypeError, ModelError):
+    except TypeError, ModelError:
         raise
     except Exception as error:
         raise ModelError(f"{file} does not hold weights for {name}: {str(error).splitlines()[0]}") from None

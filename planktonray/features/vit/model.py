@@ -44,7 +44,7 @@ class Vit:
         return safetensors.torch.save(self.tensors | {"config": byte_tensor(json.dumps(config).encode())})
 
     @staticmethod
-    def from_bytes(data: bytes) -> "Vit":
+    def from_bytes(data: bytes) -> Vit:
         try:
             tensors = safetensors.torch.load(data)
         except safetensors.SafetensorError as error:

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import pyarrow as pa
 
@@ -19,7 +18,6 @@ from planktonray.sources.ifcb.bins import Bin, BinFiles
 from planktonray.sources.locations import IN_ZIP, Reader
 from planktonray.store.schemas import SCHEMAS
 
-T = TypeVar("T")
 _ROWS = pa.unify_schemas([SCHEMAS["images"], pa.schema(map(SCHEMAS["features"].field, ("archive", "digest")))])
 _OF_THE_JOB = [name for name in _ROWS.names if name not in ("height", "width")]
 _BATCH_BYTES, _BINS_AHEAD, _FIRST_REMOTE = 2**27, 4, 32
@@ -126,7 +124,7 @@ def _file_batch(read: list[tuple[ImageJob, Pixels | Exception]]) -> Batch:
     return images, Rows(table, table.filter(pa.array(is_new, pa.bool_())), rejects=rejects, is_new=is_new)
 
 
-def in_batches(
+def in_batches[T](
     items: Iterable[T], images_of: Callable[[T], list[Pixels]], size: int, first: int | None = None
 ) -> Iterator[list[T]]:
     """They double from the size `first`, so that work starts before a whole batch has come."""

@@ -50,7 +50,7 @@ class Extraction:
     failed: list[Reject] = field(default_factory=list)  # in the given sources, now or earlier
     seconds: Counter[str] = field(default_factory=Counter)  # the actors' stages, summed over actors
 
-    def __add__(self, other: "Extraction") -> "Extraction":
+    def __add__(self, other: Extraction) -> Extraction:
         images, bins, actors = self.images + other.images, self.bins + other.bins, max(self.actors, other.actors)
         return Extraction(images, bins, actors, self.failed + other.failed, self.seconds + other.seconds)
 
@@ -86,7 +86,7 @@ def extract(writer: Writer, cluster: Cluster, feature_set: str, request: Request
     return replace(done, failed=failed)
 
 
-def _extract_bins(extractors: "_Extractors", bins: list[FoundBin]) -> Extraction:
+def _extract_bins(extractors: _Extractors, bins: list[FoundBin]) -> Extraction:
     writer, origins = extractors.writer, extractors.request.origins
     plan = plan_bins(writer, bins, extractors.factory.name, extractors.request.confirm_removal)
     replace_rejects(writer, lambda old: old.kind == "duplicate" and old.origin in origins, plan.duplicates)
@@ -94,7 +94,7 @@ def _extract_bins(extractors: "_Extractors", bins: list[FoundBin]) -> Extraction
     return extractors.embed(iter(plan.jobs), sum(job.images for job in plan.jobs), len(plan.jobs))
 
 
-def _extract_images(extractors: "_Extractors") -> Extraction:
+def _extract_images(extractors: _Extractors) -> Extraction:
     writer, request, name = extractors.writer, extractors.request, extractors.factory.name
     inputs = sorted(file.path for file in writer.manifest.only("files", "labels").files)
     state = digest_of(inputs, labelled_bins(writer.store, writer.manifest))

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import compress
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -29,7 +29,6 @@ from planktonray.store.schemas import SCHEMAS
 from planktonray.store.storage import Store, new_id
 from planktonray.store.writer import by_year
 
-T = TypeVar("T")
 _WRITTEN_AT_ONCE = 4096
 
 
@@ -49,7 +48,8 @@ class Extractor:
         self._model = threading.Lock()  # on a GPU several shards are in flight
 
     def run(self, shard: Shard) -> ShardResult:
-        parts, vectors, sizes, seconds = [], [], [], Counter[str]()
+        vectors: list[Array] = []
+        parts, sizes, seconds = [], [], Counter[str]()
         for (images, rows), reading in _ahead(read_batches(shard, self.batch_size)):
             with self._model:
                 embedded, embedding = _timed(self._embed, images)
@@ -107,12 +107,12 @@ def _measure(images: list[Pixels]) -> Array:
     return measure_images(images)
 
 
-def _timed(function: Callable[..., T], *arguments: Any) -> tuple[T, float]:
+def _timed[T](function: Callable[..., T], *arguments: Any) -> tuple[T, float]:
     started = time.perf_counter()
     return function(*arguments), time.perf_counter() - started
 
 
-def _ahead(items: Iterator[T]) -> Iterator[tuple[T, float]]:
+def _ahead[T](items: Iterator[T]) -> Iterator[tuple[T, float]]:
     """Each item with the seconds that it took. The next is made on another thread while this one is used."""
     with ThreadPoolExecutor(1) as background:
         upcoming = background.submit(_timed, next, items, None)

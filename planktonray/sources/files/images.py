@@ -36,7 +36,7 @@ def decode_image(data: bytes) -> Pixels:
             if (pages := _pages(image)) > 1:
                 raise UnreadableError(f"the file holds {pages:,} images; save each as a file of its own")
             return _eight_bit(_deep_colour(image, data) or image)
-    except (UnreadableError, MemoryError):
+    except UnreadableError, MemoryError:
         raise
     except Image.DecompressionBombError:
         raise UnreadableError(f"the image has more than {MAX_PIXELS:,} pixels") from None

@@ -42,7 +42,7 @@ def parse_adc(data: bytes, old_style: bool, only: Collection[int] | None = None)
     for row in range(len(lines)) if only is None else (number - 1 for number in only if 0 < number <= len(lines)):
         try:
             table[row] = tuple(map(float, pick(lines[row].split(b",", _MOST_COLUMNS))))
-        except (ValueError, IndexError):
+        except ValueError, IndexError:
             continue  # stays NaN, and is reported below
     whole = table[:, :6]  # trigger and geometry
     good = (np.abs(table) < 2**40).all(1) & (whole == np.rint(whole)).all(1)

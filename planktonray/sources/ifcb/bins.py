@@ -110,7 +110,7 @@ class _Crops:
     paired: set[int]  # indices of crops that are stitched to the next
 
     @staticmethod
-    def of(adc: Adc, old_style: bool) -> "_Crops":
+    def of(adc: Adc, old_style: bool) -> _Crops:
         keep = adc.has_image
         boxes = np.stack([adc.columns[name][keep] for name in ("x", "y", "width", "height")], 1)
         paired = set(find_pairs(adc.columns["trigger"][keep], boxes) if old_style else ())

@@ -35,7 +35,7 @@ class Header:
     def number(self, key: str) -> float | None:
         try:
             value = float(self.values[key].replace(",", "."))
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             return None
         return value if math.isfinite(value) else None
 
@@ -81,5 +81,5 @@ def parse_header(data: bytes) -> Header:
 def parse_json_header(data: bytes) -> Header:
     try:
         return Header({key.lower(): str(value) for key, value in json.loads(data).items()})
-    except (ValueError, AttributeError, RecursionError):
+    except ValueError, AttributeError, RecursionError:
         raise UnreadableError("its headers are no JSON object") from None

@@ -80,7 +80,7 @@ def _is_within(text: str, largest: float) -> bool:
 
 def _corrections(table: Table) -> list[Correction]:
     if "date" in table.columns:
-        table.columns["time"] = list(map(_whole_time, table.filled("date"), table.filled("time")))
+        table.columns["time"] = list(map(_whole_time, table.filled("date"), table.filled("time"), strict=True))
     times, time_texts, skips, kinds = (
         table.times("time"),
         table.texts("time"),

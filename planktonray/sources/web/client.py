@@ -81,7 +81,7 @@ def fetch_kept(location: str, limit: int) -> bytes:
 
 
 @cache
-def _session() -> "requests.Session":
+def _session() -> requests.Session:
     import requests
 
     session = requests.Session()
@@ -112,7 +112,7 @@ def _redirected(url: str, target: str) -> str:
     return target
 
 
-def _body(reply: "requests.Response", limit: int, may_be_page: bool) -> bytes:
+def _body(reply: requests.Response, limit: int, may_be_page: bool) -> bytes:
     status = f"the server answered {reply.status_code}"
     if reply.status_code in (404, 410):
         raise FileNotFoundError(status)

@@ -86,7 +86,7 @@ class Database:
     def define_stored(self, manifest: Manifest, *tables: str) -> None:
         self.define(**{table: self.stored(manifest, table) for table in tables})
 
-    def create(self, sql: str, **parameters: Any) -> "Relation":
+    def create(self, sql: str, **parameters: Any) -> Relation:
         """Keep a query's result, on disk if it is large."""
         relation = Relation(self, f"t_{new_id()}")
         self.execute(f"CREATE TABLE {relation} AS {sql}", **parameters)

@@ -37,7 +37,7 @@ def select(store: Store, manifest: Manifest, sql: str) -> Iterator[pa.RecordBatc
             years, join_verdicts = ({}, True) if everything else _needs(db, manifest, named, sql)
             db.define(**{view: view_sql(db, manifest, view, years.get(view), join_verdicts) for view in named})
             yield _within_memory(db, sql)
-        except (duckdb.InterruptException, duckdb.OutOfMemoryException):
+        except duckdb.InterruptException, duckdb.OutOfMemoryException:
             raise
         except duckdb.CatalogException as error:
             raise InputError(f"{error}\nThe views are: {', '.join(VIEWS)}.") from None
