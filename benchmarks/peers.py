@@ -66,6 +66,10 @@ def model():
     return load_timm(NAME, None, **options)
 
 
+def exported():
+    return torch.export.export(model(), (torch.zeros(2, 3, SIDE, SIDE),), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+
+
 def in_torch(dtype):
     module = model().to(dtype)
 
@@ -90,10 +94,7 @@ def timm_fast():
 def onnxruntime():
     ort = quiet_onnxruntime()
     with tempfile.TemporaryDirectory() as folder:
-        shapes = ({0: torch.export.Dim("batch")},)
-        torch.onnx.export(
-            model(), (torch.zeros(2, 3, SIDE, SIDE),), f"{folder}/m.onnx", dynamic_shapes=shapes, verbose=False
-        )
+        torch.onnx.export(exported(), f=f"{folder}/m.onnx", verbose=False)
         for size, streams in ((1, CORES), (8, 1)):
             options = ort.SessionOptions()
             options.intra_op_num_threads = CORES // streams
@@ -122,7 +123,7 @@ def openvino(change=lambda converted: converted):
     sys.modules["openvino_telemetry"] = None  # its import then fails, and OpenVINO uses a stub
     import openvino as ov
 
-    converted = change(ov.convert_model(model(), example_input=torch.zeros(1, 3, SIDE, SIDE)))
+    converted = change(ov.convert_model(exported()))
     for size, streams in ((1, CORES), (4, CORES), (4, 1)):
         converted.reshape([size, 3, SIDE, SIDE])
         compiled = ov.Core().compile_model(converted, "CPU", {"NUM_STREAMS": streams, "INFERENCE_NUM_THREADS": CORES})
