@@ -1,5 +1,6 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+UV_INSTALL := $(BIN)/uv pip install --quiet --system-certs
 
 .PHONY: demo test lint pytest test-hosts test-lowest check-gpu bench-setup
 
@@ -16,17 +17,17 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 pytest: .venv/installed-dev
+	$(BIN)/python -m compileall -q planktonray
 	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 test-hosts: .venv/installed-dev
 	$(BIN)/pytest -m hosts tests/cluster
 
 # With the lowest version of each dependency that pyproject.toml allows.
-test-lowest: | $(BIN)/python
-	$(BIN)/pip install --quiet uv
+test-lowest: | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
-	$(BIN)/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --editable .
-	$(BIN)/uv pip install --quiet --python .venv-lowest --editable ".[dev]"
+	$(UV_INSTALL) --python .venv-lowest --resolution lowest-direct --editable .
+	$(UV_INSTALL) --python .venv-lowest --editable ".[dev]"
 	.venv-lowest/bin/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder $(TESTS)
 
 check-gpu: .venv/installed-dev
@@ -35,6 +36,9 @@ check-gpu: .venv/installed-dev
 
 bench-setup: .venv/installed-bench
 
+$(BIN)/uv: | $(BIN)/python
+	$(BIN)/pip install --quiet uv
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -42,6 +46,7 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/installed-%: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[$*]"
+# uv takes less than half of pip's time.
+.venv/installed-%: pyproject.toml | $(BIN)/uv
+	$(UV_INSTALL) --python .venv --compile-bytecode --editable ".[$*]"
 	touch $@

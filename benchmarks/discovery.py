@@ -135,10 +135,9 @@ def episodes(store, truth):
 
 
 def tuned(work, seed=1004):
-    """As `planted` and `quiet`, with a backbone that was tuned on the bank's labels, which no stream holds."""
+    """As `planted`, with a backbone that was tuned on the bank's labels, which no stream holds."""
     real = tuned_vectors(work, labelled_rows(planktonset_vectors(work), np.random.default_rng(seed)))
     planted(work, seed, real)
-    quiet(work, seed=seed, real=real)
 
 
 def planted(work, seed=1004, real=None, repeats=4):
@@ -158,9 +157,9 @@ def planted(work, seed=1004, real=None, repeats=4):
     )
 
 
-def quiet(work, streams=56, seed=2003, real=None):
+def quiet(work, streams=56, seed=2003):
     """Through `run` with a bank, and then without it. The rule starts on the eighth day."""
-    found = run_streams(work, [{}] * streams, seed, real or planktonset_vectors(work))
+    found = run_streams(work, [{}] * streams, seed, planktonset_vectors(work))
     years = streams * (DAYS - 7) / 365.25
     with writing(Store(store := work / "streams")) as writer:
         writer.update(current_bank=None)
