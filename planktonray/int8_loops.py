@@ -3,12 +3,14 @@
 Numba compiles them for this CPU at their first use, and keeps the code. No row's result depends on another row.
 """
 
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numba
 import numpy as np
+from llvmlite.binding import get_host_cpu_features
 from numpy import float32, int32
 from numpy.typing import NDArray
 
@@ -19,6 +21,8 @@ _REACH = 4
 
 
 def _compiled(loop: Callable[..., Any]) -> Callable[..., Any]:
+    # It names the cache's files. Nodes of two kinds that share a folder could otherwise overwrite each other's code.
+    loop.__qualname__ += f"_{zlib.crc32(get_host_cpu_features().flatten().encode()):08x}"
     compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz"})(loop)
     with suppress(RuntimeError):  # no folder is writable, which only costs time
         compiled.enable_caching()

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from benchmarks.common import thinned
-from tests.support.world import DATA, command, needs_data, rows
+from tests.support.world import DATA, cli, command, needs_data, rows
 
 
 def test_a_plain_run_is_quiet_and_stays_on_loopback(site, tiny, tmp_path):
@@ -111,3 +111,8 @@ def test_quick_commands_import_neither_torch_nor_ray(arguments, site):
     done = command(*arguments, env=env)
     modules = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "typer" in modules and not modules & {"torch", "ray", "sklearn", "scipy"}
+
+
+def test_a_table_shows_nested_values_as_plain_numbers_and_dates(site):
+    shown = cli("sql", "--store", site.store, "SELECT [sum(2)] AS counts, {day: DATE '2024-03-01'} AS first").stdout
+    assert shown.splitlines()[-1].split("  ")[0] == "[2]" and shown.endswith("{'day': '2024-03-01'}\n")

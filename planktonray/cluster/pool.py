@@ -15,6 +15,7 @@ from planktonray.cluster.sizing import Resources, Slot, count_slots
 from planktonray.errors import ClusterError
 
 _MOST_ATTEMPTS = 3  # deaths that one indivisible piece of work may cause
+_SHARDS_FOR_A_GPU = 3  # one is embedded while the others are read or written
 
 
 class Work(Protocol):
@@ -87,7 +88,7 @@ class ActorPool:
         self.cluster, self.factory, self.slot = cluster, factory, slot
         self.resources, self.most = resources, most
         self.actors: list[_Actor] = []
-        self._depth = max(2, slot.threads) if slot.gpus else 1  # while one shard is embedded, others are written
+        self._depth = _SHARDS_FOR_A_GPU if slot.gpus else 1
         self._retries: deque[_Call] = deque()
         self._failed_starts = 0
 

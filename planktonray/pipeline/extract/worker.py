@@ -94,7 +94,7 @@ class Extractor:
         return files
 
     def _with_vectors(self, rows: pa.Table, vectors: Array) -> Iterator[pa.Table]:
-        """A few at a time, so that a shard's vectors are held only once."""
+        """A few at a time, since they are written from float32, which takes twice the room."""
         for start in range(0, len(rows), _WRITTEN_AT_ONCE):
             some = rows.slice(start, _WRITTEN_AT_ONCE)
             column = vector_column(vectors[some["row"].to_numpy()], self.is_rounded)
