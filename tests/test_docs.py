@@ -15,6 +15,7 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 import planktonray
+from benchmarks.common import thinned
 from planktonray.cli import load_app
 from planktonray.features.encoders import descriptors as encoders
 from planktonray.features.recipes import RECIPES
@@ -86,8 +87,8 @@ def follow(page, capsys):
 @needs_data
 def test_the_worked_example(tmp_path, capsys):
     """It comes before the fixture that makes the default model a tiny one."""
-    for name in ("ifcb-bins", "whoi-gallery.zip"):
-        (tmp_path / name).symlink_to(DATA / name)
+    (tmp_path / "ifcb-bins").symlink_to(DATA / "ifcb-bins")
+    thinned(DATA / "whoi-gallery.zip", tmp_path / "whoi-gallery.zip", 4)  # its large images are slow to measure
     with chdir(tmp_path):
         follow(WORKED, capsys)
     bin_id = "D20220101T221311_IFCB114"

@@ -27,7 +27,7 @@ def generate(folder: Path, drift: bool = False, seed: int = 0) -> None:
             _IMAGES_PER_BIN / len(KNOWN) * (1 + 0.7 * math.sin(season + 1.6 * index)) for index in range(len(KNOWN))
         ]
         counts = dict(zip(KNOWN, random.poisson(abundance), strict=True))
-        counts[UNKNOWN] = random.poisson(_IMAGES_PER_BIN) * (EVENT[0] <= time < EVENT[1])
+        counts[UNKNOWN] = random.poisson(_IMAGES_PER_BIN * 0.9) * (EVENT[0] <= time < EVENT[1])
         shapes = random.permutation(np.repeat(list(counts), list(counts.values())))
         images = [draw(shape, random, wear[time.year]) for shape in shapes]
         write_bin(folder / "archive" / f"{time:%Y}" / f"D{time:%Y%m%d}", time, images, random.uniform(4.2, 4.9))

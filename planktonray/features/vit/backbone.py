@@ -15,6 +15,7 @@ from planktonray.features.cache import cache_file, keep
 from planktonray.features.vit.model import Vit
 
 _LARGEST_CACHED = 2**29
+_LONGEST_WAIT = 86_400  # seconds
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of ImageNet
 
 
@@ -83,8 +84,10 @@ def _create(name: str, **options: Any) -> nn.Module:
 
 def _download(name: str) -> str:
     """Weights that are in the hub's cache are used without a request."""
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import constants, hf_hub_download
 
+    # A mirror's users may set this to years, which the hub's client fails on.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT)
     repository = getattr(_create_on_meta(name), "pretrained_cfg", {}).get("hf_hub_id")
     if not repository:
         raise ModelError(f"{name} has no weights on huggingface.co. Give a file with --weights.")
